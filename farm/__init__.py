@@ -1,0 +1,1 @@
+"""The control plane: requests, the store, the scheduler and the command line."""

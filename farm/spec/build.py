@@ -1,0 +1,97 @@
+"""What the compiler knows about an artifact."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Shape = tuple[int, ...]
+# "vela" is Regor's own estimate; "stream" is ours, read from the commands. They are never compared.
+Estimator = Literal["vela", "stream"]
+Scheduler = Literal["vela", "farm"]
+Bound = Literal["macs", "output", "sram", "flash"]
+
+
+class Check(Struct, frozen=True):
+    result: Literal["pass", "fail", "skipped"]
+    reason: str
+
+
+class Checks(Struct, frozen=True):
+    hazards: Check
+    schedule: Check
+    reference: Check
+
+
+class Footprint(Struct, frozen=True):
+    arena_bytes: int
+    fast_scratch_bytes: int
+    sram_bytes: int
+    flash_bytes: int
+
+
+class Placement(Struct, frozen=True):
+    """Where one operator of the source model runs."""
+
+    subgraph: int
+    index: int
+    operator: str  # TFLite's name, such as "CONV_2D"
+    name: str  # of its first output tensor
+    where: Literal["npu", "rewritten", "folded", "cpu"]
+    rule: str | None = None
+    reason: str | None = None  # why it is on the CPU
+    advice: str | None = None
+    segment: int | None = None  # NPU and CPU segments, numbered together in running order
+
+
+class Layer(Struct, frozen=True):
+    """The NPU work of one operator of the source model."""
+
+    subgraph: int
+    index: int
+    operator: str
+    name: str
+    input_shape: Shape
+    output_shape: Shape
+    macs: int
+    cycles: int
+    sram_bytes: int  # in use while it runs
+    bound: Bound
+    block: tuple[int, int, int] | None = None  # output block: height, width, depth
+    cascade: int | None = None
+
+
+class FrontPoint(Struct, frozen=True):
+    """One trade of memory for time that a tune found."""
+
+    sram_bytes: int
+    arena_bytes: int
+    cycles: int
+    scheduled_by: Scheduler
+    label: str = ""  # for Vela's points, the options that give it
+
+
+class BuildFacts(Struct, frozen=True):
+    footprint: Footprint
+    reserve_bytes: int
+    cycles: int
+    cycles_by: Estimator
+    scheduled_by: Scheduler
+    checks: Checks
+    placements: tuple[Placement, ...]
+    layers: tuple[Layer, ...]
+    input_overwritten: bool
+    notes: tuple[str, ...] = ()  # sentences for the user: repairs, --int-io scales, why Vela's schedule won
+    front: tuple[FrontPoint, ...] = ()
+
+    @property
+    def cpu_ops(self) -> int:
+        return sum(placement.where == "cpu" for placement in self.placements)
+
+    @property
+    def npu_ops(self) -> int:
+        return sum(placement.where in ("npu", "rewritten") for placement in self.placements)
+
+
+class Build(Struct, frozen=True):
+    artifact: bytes
+    facts: BuildFacts

@@ -1,0 +1,17 @@
+"""Failures whose message is meant for the user, and is shown without a traceback."""
+
+
+class FarmError(Exception):
+    """The message names the cause and what to do about it."""
+
+
+class UsageError(FarmError):
+    """The command line, a manifest or a setting is wrong."""
+
+
+class ModelError(FarmError):
+    """This model cannot be built. Trying again would give the same answer."""
+
+
+class NoFitError(ModelError):
+    """No build of this model is within the limits."""

@@ -1,0 +1,43 @@
+"""A target as resolved numbers. It has no name, so equal hardware shares its results."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Port = Literal[0, 1]
+MemoryKind = Literal["Sram", "Dram", "OnChipFlash", "OffChipFlash"]
+
+
+class Memory(Struct, frozen=True):
+    """What sits behind one AXI port. The fields mean what they do in a Vela system config."""
+
+    kind: MemoryKind
+    clock_scale: float
+    burst_length: int
+    read_latency: int
+    write_latency: int
+    max_reads: int
+    max_writes: int
+    ports_used: int = 1
+
+
+class Target(Struct, frozen=True):
+    accelerator: str  # one of Vela's names, such as "ethos-u55-128"
+    core_clock: float
+    ports: tuple[Memory, Memory]
+    const_port: Port
+    arena_port: Port
+    cache_port: Port
+    cache_size: int | None = None  # Vela's arena_cache_size; None is unlimited
+
+    @property
+    def family(self) -> str:
+        """One of "u55", "u65" and "u85"."""
+        return self.accelerator.split("-")[1]
+
+    @property
+    def has_dedicated_cache(self) -> bool:
+        return self.arena_port != self.cache_port
+
+    def is_sram(self, port: Port) -> bool:
+        return self.ports[port].kind == "Sram"

@@ -1,0 +1,1 @@
+"""The data plane: the job runner, the compiler and the model of the hardware."""

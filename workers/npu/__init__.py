@@ -1,0 +1,1 @@
+"""The Ethos-U hardware: commands, memories, hazards, cost and a simulator."""
