@@ -1,0 +1,32 @@
+"""Sizes in bytes, as people write them."""
+
+import re
+
+from farm.spec.errors import UsageError
+
+KIB = 1024
+MIB = 1024 * KIB
+LARGEST_SIZE = 1 << 40  # the widest address bus of any Ethos-U
+
+# Data sheets and linker scripts write KB and K for 1,024 bytes, so those mean the same as KiB.
+_UNITS = {"": 1, "k": KIB, "m": MIB, "g": 1024 * MIB}
+_SIZE = re.compile(r"(?P<number>\d{1,20}(\.\d{1,20})?)\s*((?P<unit>[kmg])(i?b)?|b|bytes)?", re.I | re.A)
+
+
+def parse_size(size: str | int) -> int:
+    """Bytes in `24576`, `24KiB` or `1.5MiB`, rounded down."""
+    match = _SIZE.fullmatch(str(size).strip().replace("_", ""))
+    if match is None or ("." in match["number"] and not match["unit"]):
+        raise UsageError(f"{size!r} is not a size. Write whole bytes or use a unit: 24576, 24KiB, 1.5MiB.")
+    count = int(float(match["number"]) * _UNITS[(match["unit"] or "").lower()])
+    if count > LARGEST_SIZE:
+        raise UsageError(f"{size!r} is more than an Ethos-U can address (1024GiB).")
+    return count
+
+
+def format_size(count: int) -> str:
+    """A rounded size for display, such as `24 KiB`."""
+    for unit, name in ((MIB, "MiB"), (KIB, "KiB")):
+        if abs(count) >= unit:
+            return f"{round(count / unit, 2 if unit == MIB else 1):g} {name}"
+    return f"{count} B"
