@@ -1,0 +1,1 @@
+"""A TFLite model: read, check, edit, write."""

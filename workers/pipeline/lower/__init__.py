@@ -1,0 +1,1 @@
+"""The one adapter to Vela, and the lifting of its command streams."""

@@ -1,0 +1,131 @@
+"""The one place that calls Regor, Vela's compiler core.
+
+`ethosu.vela.vela` is never imported: it costs 0.3 s, and only builds the two texts that are built here.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+from ethosu import regor
+
+from farm.spec.errors import ModelError
+from farm.spec.options import VelaOptions
+from farm.spec.target import Target
+
+_STDOUT = 1
+_ADDRESS_BITS = {"u55": 32, "u65": 40, "u85": 40}
+_MEMORY_FIELDS = (
+    "clock_scale",
+    "burst_length",
+    "read_latency",
+    "write_latency",
+    "max_reads",
+    "max_writes",
+    "ports_used",
+)
+
+
+class RegorError(ModelError):
+    """Regor gave up on the model."""
+
+
+@dataclass(frozen=True)
+class RegorOutput:
+    file: bytes
+    cycles: int
+    log: str
+    tables: dict[str, Any]  # the debug database
+
+    def rows(self, table: str, *columns: str) -> list[tuple[str, ...]]:
+        """Some columns of a debug table. Regor leaves out tables that it has nothing for."""
+        if table not in self.tables:
+            return []
+        header = self.tables[table].header
+        positions = [header.index(column) for column in columns]
+        return [tuple(row[position] for position in positions) for row in self.tables[table].data]
+
+
+def run_regor(model: bytes, target: Target, options: VelaOptions) -> RegorOutput:
+    """Compile as the `vela` command would. A damaged model can crash or hang the process."""
+    architecture = "Ethos" + target.family.upper()
+    with tempfile.TemporaryFile() as log:
+        try:
+            with _native_output_to(log):
+                compiled = regor.compile(
+                    architecture, model, "TFLITE", _system_config(target), _compiler_options(target, options)
+                )
+        except (RuntimeError, ValueError, IndexError, OverflowError) as error:
+            cause = " ".join(str(error).removeprefix("Compilation failed: ").replace("\0", "").split())
+            raise RegorError(f"Vela cannot compile this model: {cause}") from None
+        log.seek(0)
+        text = log.read().decode(errors="replace")
+    return RegorOutput(compiled.model, compiled.perf_report.totalCycles, text, compiled.opt_database.tables)
+
+
+def cache_limit(target: Target, options: VelaOptions) -> int:
+    """The size that Regor is asked to keep its SRAM within."""
+    if options.arena_cache_size is not None:
+        return options.arena_cache_size
+    return 1 << _ADDRESS_BITS[target.family] if target.cache_size is None else target.cache_size
+
+
+def _system_config(target: Target) -> str:
+    # Regor takes the width of the bus from how this name starts, whatever the accelerator.
+    name = f"Ethos_{target.family.upper()}_Farm"
+    cores = 2 if target.accelerator == "ethos-u65-512" else 1
+    lines = [
+        "[architecture]",
+        f"macs={int(target.accelerator.rpartition('-')[2]) // cores}",
+        f"cores={cores}",
+        "[vela]",
+        f"system_config_name={name}",
+        "memory_mode_name=Farm",
+        f"[System_Config.{name}]",
+    ]
+    for port, memory in enumerate(target.ports):
+        lines.append(f"axi{port}_port={memory.kind}")
+        lines += [f"{memory.kind}_{field}={getattr(memory, field)}" for field in _MEMORY_FIELDS]
+    lines += [
+        "[Memory_Mode.Farm]",
+        f"const_mem_area=Axi{target.const_port}",
+        f"arena_mem_area=Axi{target.arena_port}",
+        f"cache_mem_area=Axi{target.cache_port}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _compiler_options(target: Target, options: VelaOptions) -> str:
+    lines = [
+        "[compiler]",
+        "enable_db=true",
+        "output_format=TFLite",
+        f"cop_format={options.cop_format}",
+        "[scheduler]",
+        f"optimize={options.optimise}",
+        f"arena_size_limit={cache_limit(target, options)}",
+        f"disable_feature={'|'.join(options.disabled_features)}",
+        f"separate_io_regions={str(options.separate_io_regions).lower()}",
+        f"cpu_tensor_alignment={options.cpu_tensor_alignment}",
+        f"tensor_allocator={options.tensor_allocator}",
+        "[graph]",
+        f"softmax_int16_neg_exp_range={options.softmax_int16_neg_exp_range}",
+    ]
+    if options.ignore_ops:
+        # Regor's own spelling of this one operator differs from TFLite's.
+        lines.append("ignore_ops=" + ",".join(options.ignore_ops).upper().replace("ARG_MAX", "ARGMAX"))
+    return "\n".join(lines) + "\n"
+
+
+@contextmanager
+def _native_output_to(file: IO[bytes]) -> Iterator[None]:
+    saved = os.dup(_STDOUT)
+    os.dup2(file.fileno(), _STDOUT)
+    try:
+        yield
+    finally:
+        os.dup2(saved, _STDOUT)
+        os.close(saved)
