@@ -1,0 +1,1 @@
+"""Small quantised models made from seeds, for the tutorial and the tests. Their weights are random."""
