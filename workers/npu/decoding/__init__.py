@@ -1,0 +1,1 @@
+"""The parts of `workers.npu.decode`: register values in, typed values out."""

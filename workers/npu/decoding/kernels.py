@@ -1,0 +1,194 @@
+"""Kernels from register values.
+
+Long streams repeat a few settings at many addresses, so each distinct group of settings is parsed once.
+"""
+
+from operator import itemgetter
+from typing import Any
+
+from msgspec.structs import astuple
+
+from workers.npu.accelerators import Shape
+from workers.npu.commands import FeatureMap, Kernel, Kind, Span, Storage, Upscale, WeightFormat, Window
+from workers.npu.decoding.arithmetic import read_arithmetic
+from workers.npu.decoding.state import State
+from workers.npu.decoding.usage import PADDING, Usage, find_usage
+from workers.npu.errors import NotModelledError, StreamError
+from workers.npu.registers import U55_MODES, U85_MODES
+
+_OPERANDS = ("IFM", "IFM2", "OFM")
+_NOWHERE = (0, 0, 0, 0)
+_U85_MICRO_BLOCKS = ((1, 1), (1, 2), (1, 4), (2, 2), (2, 4), (4, 4))
+
+_Fields = tuple[Any, ...]  # the trailing fields of a Struct
+_Parsed = tuple[_Fields, _Fields | None, _Fields, _Fields]  # of the IFM, IFM2, OFM and kernel
+
+
+class KernelReader:
+    """Reads the kernels that have one kind, one mode and one set of registers in use."""
+
+    def __init__(self, state: State, kind: Kind, parameter: int) -> None:
+        mode = (U85_MODES if state.is_u85 else U55_MODES)[kind].get(parameter)
+        if mode is None:
+            raise StreamError(f"{kind} has the reserved mode {parameter}")
+        self._state, self._kind, self._mode, self._parameter = state, kind, mode, parameter
+        self._usage = usage = find_usage(state, kind, mode)
+        bases = {
+            name: [f"{name}_BASE{tile}" for tile in range(4)]
+            for name, storage in usage.storage.items()
+            if storage is Storage.MEMORY
+        }
+        streams = usage.weight_streams + usage.scale_streams
+        self._names = (
+            *usage.settings,
+            *(register for registers in bases.values() for register in registers),
+            *(f"{stream}_{part}" for stream in streams for part in ("BASE", "LENGTH")),
+            "BLOCKDEP",
+        )
+        self._read_values = itemgetter(*self._names)
+        starts = {name: self._names.index(registers[0]) for name, registers in bases.items()}
+        self._bases = [
+            slice(starts[name], starts[name] + 4) if name in starts else None for name in _OPERANDS
+        ]
+        self._parsed: dict[tuple[int, ...], _Parsed] = {}
+
+    def read(self, offset: int) -> Kernel:
+        values = self._read_values(self._state.values)
+        settings = values[: len(self._usage.settings)]
+        parsed = self._parsed.get(settings)
+        if parsed is None:
+            parsed = self._parsed[settings] = self._parse(settings)
+        ifm, ifm2, ofm, rest = parsed
+        ifm_bases, ifm2_bases, ofm_bases = self._bases
+        return Kernel(
+            offset,
+            FeatureMap(values[ifm_bases] if ifm_bases else _NOWHERE, *ifm),
+            FeatureMap(values[ifm2_bases] if ifm2_bases else _NOWHERE, *ifm2) if ifm2 else None,
+            FeatureMap(values[ofm_bases] if ofm_bases else _NOWHERE, *ofm),
+            self._spans(self._usage.weight_streams),
+            self._spans(self._usage.scale_streams),
+            self._state.get("BLOCKDEP"),
+            values,
+            *rest,
+        )
+
+    def _spans(self, streams: tuple[str, ...]) -> tuple[Span, ...]:
+        if not streams:
+            return ()
+        get = self._state.get
+        region = get(f"{streams[0]}_REGION")
+        first, *others = (Span(region, get(f"{name}_BASE"), get(f"{name}_LENGTH")) for name in streams)
+        return (first, *(span for span in others if span.length))
+
+    def _parse(self, settings: tuple[int, ...]) -> _Parsed:
+        # A state of its own, so that reading a register that is not in use fails at once.
+        state = State(self._state.accelerator, dict(zip(self._usage.settings, settings, strict=True)))
+        kind, mode = self._kind, self._mode
+        shape, window = _shape(state, "OFM"), _window(state)
+        arithmetic = read_arithmetic(state, kind, mode)
+        shapes = _input_shapes(state, kind, mode, shape, window)
+        shapes["OFM"] = Shape(*(shape[axis] for axis in arithmetic.transpose))
+        ifm, ofm = (_feature_map(state, name, self._usage, shapes[name]) for name in ("IFM", "OFM"))
+        ifm2 = (
+            _feature_map(state, "IFM2", self._usage, shapes["IFM2"])
+            if "IFM2" in self._usage.storage
+            else None
+        )
+        blocks = _shape(state, "OFM_BLK"), _micro_block(state)
+        rest = (
+            self._names,
+            kind,
+            mode,
+            self._parameter,
+            shape,
+            window,
+            *blocks,
+            _weight_format(state),
+            arithmetic,
+        )
+        return ifm, ifm2, ofm, rest
+
+
+def _shape(state: State, prefix: str) -> Shape:
+    return Shape(state.get(f"{prefix}_HEIGHT"), state.get(f"{prefix}_WIDTH"), state.get(f"{prefix}_DEPTH"))
+
+
+def _window(state: State) -> Window:
+    upscale = state.choose("IFM_UPSCALE", "value", tuple(Upscale))
+    if "KERNEL_STRIDE" not in state.values:
+        return Window(upscale=upscale)
+    stride = state.fields("KERNEL_STRIDE")
+    if stride["small_sub_kernels"]:
+        raise NotModelledError("sub-kernels of 4x4")
+    top, left, bottom, right = map(state.get, PADDING)
+    return Window(
+        *(state.get("KERNEL_HEIGHT"), state.get("KERNEL_WIDTH")),
+        *(stride["stride_y"], stride["stride_x"], stride["dilation_y"], stride["dilation_x"]),
+        *(top, left, bottom, right, upscale),
+    )
+
+
+def _input_shapes(state: State, kind: Kind, mode: str, shape: Shape, window: Window) -> dict[str, Shape]:
+    if kind is Kind.RESIZE:
+        return {"IFM": Shape(state.get("KERNEL_HEIGHT"), state.get("KERNEL_WIDTH"), shape.depth)}
+    depth = state.get("IFM_DEPTH") if kind is Kind.CONV or mode == "REDUCE_SUM" else shape.depth
+    ifm = Shape(*window.input_size(shape.height, shape.width), depth)
+    if min(ifm) < 1:
+        raise StreamError("a kernel's padding leaves it no input")
+    ifm2 = Shape(1, shape.depth, depth) if mode == "IFM2_WEIGHTS" else shape
+    return {"IFM": _broadcast(state, "IFM", ifm), "IFM2": _broadcast(state, "IFM2", ifm2)}
+
+
+def _broadcast(state: State, name: str, shape: Shape) -> Shape:
+    if f"{name}_BROADCAST" not in state.values:
+        return shape
+    repeats = state.fields(f"{name}_BROADCAST")
+    return Shape(
+        *(1 if repeats[axis] or repeats["scalar"] else size for axis, size in shape._asdict().items())
+    )
+
+
+def _feature_map(state: State, name: str, usage: Usage, shape: Shape) -> _Fields:
+    precision = state.fields(f"{name}_PRECISION")
+    storage, signed = usage.storage[name], bool(precision["signed"])
+
+    def layout(part: str) -> int:
+        return state.get(f"{name}_{part}") if f"{name}_{part}" in state.values else 0
+
+    scalar = 0
+    if storage is Storage.SCALAR:
+        scalar = state.get("OP_SCALAR") if state.is_u85 else state.quantized("IFM2_SCALAR", signed)
+    feature_map = FeatureMap(
+        bases=_NOWHERE,
+        shape=shape,
+        storage=storage,
+        region=layout("REGION"),
+        height0=layout("HEIGHT0"),
+        height1=layout("HEIGHT1"),
+        width0=layout("WIDTH0"),
+        stride_y=layout("STRIDE_Y"),
+        stride_x=layout("STRIDE_X"),
+        stride_c=layout("STRIDE_C"),
+        element_size=1 << precision["size_log2"],
+        signed=signed,
+        bricked=state.choose(f"{name}_PRECISION", "bricked", (False, True)),
+        zero_point=state.quantized(f"{name}_ZERO_POINT", signed),
+        scalar=scalar,
+    )
+    return astuple(feature_map)[1:]
+
+
+def _micro_block(state: State) -> Shape:
+    accelerator = state.accelerator
+    if not state.is_u85:
+        return accelerator.micro_block
+    height, width = state.choose("ACC_FORMAT", "micro_block", _U85_MICRO_BLOCKS)
+    return Shape(height, width, max(1, accelerator.macs // (8 * height * width)))
+
+
+def _weight_format(state: State) -> WeightFormat:
+    part_kernel = "KERNEL_STRIDE" in state.values and bool(state.get("KERNEL_STRIDE", "part_kernel"))
+    if "WEIGHT_FORMAT" not in state.values:
+        return WeightFormat(part_kernel)
+    fields = state.fields("WEIGHT_FORMAT")
+    return WeightFormat(part_kernel, bool(fields["fast"]), bool(fields["sparse"]))
