@@ -36,7 +36,7 @@ def _limits(state: State, signed: bool) -> tuple[int, int]:
 
 
 def _table_size(index_size: int, output_size: int) -> int:
-    """A 16-bit index interpolates in 512 pairs of base and slope; an 8-bit one has an entry for each value."""
+    """A 16-bit index interpolates in 512 pairs of base and slope; an 8-bit one picks an entry."""
     return 512 * 4 if index_size == 2 else 256 * output_size
 
 

@@ -1,0 +1,1 @@
+"""Weight and scale streams: what they hold, and how to write them again."""

@@ -1,0 +1,88 @@
+"""Between a kernel's streams in memory and its weights as an OHWI array."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from ethosu import mlw_codec
+from msgspec.structs import replace
+
+from workers.npu.accelerators import Accelerator
+from workers.npu.commands import Kernel
+from workers.npu.errors import StreamError
+from workers.npu.memory import Regions, read_span
+from workers.npu.weights.cache import SizedCache
+from workers.npu.weights.decompressor import Decompressor
+from workers.npu.weights.fast import decompress_fast
+from workers.npu.weights.order import WeightLayout, Weights, from_streams, to_streams
+from workers.npu.weights.scales import Scales, decode_scales, encode_scales
+
+STREAM_ALIGNMENT = 16
+
+_decoded: SizedCache[Weights] = SizedCache(128 << 20)
+
+
+class WeightReader:
+    """Decodes weights, without their zero point. Use it in a `with` block: it may start a process."""
+
+    def __init__(self, accelerator: Accelerator) -> None:
+        self.accelerator = accelerator
+        self._decompressor: Decompressor | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def weights(self, kernel: Kernel, regions: Regions) -> Weights:
+        streams = tuple(read_span(regions, span) for span in kernel.weights)
+        return self.decode(streams, WeightLayout.of(kernel, self.accelerator))
+
+    def scales(self, kernel: Kernel, regions: Regions) -> Scales:
+        streams = [read_span(regions, span) for span in kernel.scales]
+        return decode_scales(
+            streams, kernel.shape.depth, self.accelerator, kernel.arithmetic.accumulator_bits
+        )
+
+    def decode(self, streams: tuple[bytes, ...], layout: WeightLayout) -> Weights:
+        """The result is shared between callers, and so read-only."""
+        weights = _decoded.get((streams, layout))
+        if weights is None:
+            decompress = decompress_fast if layout.format.fast else self._decompress
+            weights = from_streams([decompress(stream) for stream in streams], layout)
+            weights.flags.writeable = False
+            _decoded.put((streams, layout), weights, weights.nbytes + sum(map(len, streams)))
+        return weights
+
+    def _decompress(self, stream: bytes) -> Weights:
+        self._decompressor = self._decompressor or Decompressor()
+        values = self._decompressor.decompress(stream)
+        if values is None:
+            self._close()
+            raise StreamError("a weight stream is corrupt")
+        return np.frombuffer(values, np.int16)
+
+    def _close(self) -> None:
+        if self._decompressor:
+            self._decompressor.close()
+        self._decompressor = None
+
+
+def encode_weight_streams(weights: Weights, layout: WeightLayout) -> list[bytes]:
+    """One aligned stream for each core that has a channel, in the standard format.
+
+    `weights` may be any range of output channels: it stands in for the layout's shape.
+    """
+    outputs, height, width, inputs = weights.shape
+    streams = to_streams(weights, replace(layout, shape=(outputs, height, width, inputs)))
+    return _aligned([bytes(mlw_codec.encode(values.tolist())) for values in streams], b"\xff")
+
+
+def encode_scale_streams(scales: Scales, accelerator: Accelerator) -> list[bytes]:
+    """One aligned stream for each U55 or U65 core that has a channel."""
+    return _aligned(encode_scales(scales, accelerator.cores), b"\0")
+
+
+def _aligned(streams: Sequence[bytes], filler: bytes) -> list[bytes]:
+    return [stream + filler * (-len(stream) % STREAM_ALIGNMENT) for stream in streams]

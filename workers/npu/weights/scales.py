@@ -1,0 +1,61 @@
+"""Scale streams: a bias, a multiplier and a shift for each output channel, in ten bytes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.npu.accelerators import Accelerator
+from workers.npu.errors import StreamError
+
+RECORD_SIZE = 10
+
+# (first byte, bits) of the bias, the multiplier and the shift
+_U55_RECORD = ((0, 40), (5, 32), (9, 6))
+_U85_RECORDS = {32: ((0, 32), (4, 31), (8, 6)), 48: ((0, 48), (6, 15), (8, 6))}  # by accumulator width
+
+
+class Scales(NamedTuple):
+    bias: NDArray[np.int64]
+    multiplier: NDArray[np.int64]
+    shift: NDArray[np.int64]
+
+    def channels(self, start: int, stop: int) -> "Scales":
+        return Scales(*(column[start:stop] for column in self))
+
+
+def decode_scales(
+    streams: Sequence[bytes], depth: int, accelerator: Accelerator, accumulator_bits: int
+) -> Scales:
+    """With two streams, each has every other channel."""
+    records = np.empty((depth, RECORD_SIZE), np.uint8)
+    for core, stream in enumerate(streams):
+        share = records[core :: len(streams)]
+        if len(stream) < share.size:
+            raise StreamError("a scale stream holds fewer channels than its kernel has")
+        share[:] = np.frombuffer(stream, np.uint8, share.size).reshape(share.shape)
+    layout = _U85_RECORDS[accumulator_bits] if accelerator.family == "u85" else _U55_RECORD
+    bias, multiplier, shift = (_column(records, start, bits) for start, bits in layout)
+    bias_bits = layout[0][1]
+    return Scales(bias - (bias >> bias_bits - 1 << bias_bits), multiplier, shift)
+
+
+def encode_scales(scales: Scales, cores: int) -> list[bytes]:
+    """The stream of each U55 or U65 core that has a channel, unpadded."""
+    columns = [
+        column.astype("<i8").view(np.uint8).reshape(-1, 8)[:, : _bytes(bits)]
+        for column, (_, bits) in zip(scales, _U55_RECORD, strict=True)
+    ]
+    records = np.hstack(columns)
+    return [records[core::cores].tobytes() for core in range(min(cores, len(records)))]
+
+
+def _bytes(bits: int) -> int:
+    return (bits + 7) // 8
+
+
+def _column(records: NDArray[np.uint8], start: int, bits: int) -> NDArray[np.int64]:
+    wide = np.zeros((len(records), 8), np.uint8)
+    wide[:, : _bytes(bits)] = records[:, start : start + _bytes(bits)]
+    return wide.view("<i8").ravel() & (1 << bits) - 1
