@@ -1,0 +1,30 @@
+"""Questions about how data flows through a subgraph."""
+
+from collections.abc import Collection, Iterable
+
+from workers.pipeline.graph.model import Operator, Subgraph, Tensor
+
+
+def producers(operators: Iterable[Operator]) -> dict[Tensor, Operator]:
+    return {tensor: operator for operator in operators for tensor in operator.outputs}
+
+
+def live_operators(graph: Subgraph) -> list[Operator]:
+    """Those that an output depends on. One with no result, such as ASSIGN_VARIABLE, is there for its effect."""
+    needed = set(graph.outputs)
+    live = []
+    for operator in reversed(graph.operators):
+        if not operator.outputs or not needed.isdisjoint(operator.outputs):
+            needed.update(operator.inputs)
+            live.append(operator)
+    return live[::-1]
+
+
+def region(operators: Collection[Operator], outputs: Iterable[Tensor]) -> Subgraph:
+    """Some operators, in running order, as a graph whose inputs are whatever they do not compute."""
+    computed = producers(operators)
+    operands = dict.fromkeys(tensor for operator in operators for tensor in operator.inputs)
+    inputs = [
+        each for each in operands if each not in computed and not each.is_constant and not each.is_variable
+    ]
+    return Subgraph(inputs, list(outputs), list(operators))

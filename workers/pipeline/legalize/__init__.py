@@ -1,0 +1,1 @@
+"""Exact rewrites of what Regor refuses into what it takes."""

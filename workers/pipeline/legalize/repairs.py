@@ -1,0 +1,35 @@
+"""Things in a source file that make Vela's output wrong without a word."""
+
+from workers.pipeline.graph.compiled import ARENA_PLAN
+from workers.pipeline.graph.model import Tensor
+from workers.pipeline.legalize.draft import Draft
+
+
+def drop_stale_plan(draft: Draft) -> None:
+    """Regor would copy it to the output in place of the plan that its commands rely on."""
+    if draft.model.metadata.pop(ARENA_PLAN, None) is not None:
+        draft.notes.append(f"Dropped the source's {ARENA_PLAN}, which does not apply to the compiled model.")
+
+
+def drop_false_signatures(draft: Draft) -> None:
+    """Regor believes a tensor's shape signature, and runtimes its shape."""
+    tensors = [tensor for tensor in draft.model.tensors() if _contradicts(tensor)]
+    if tensors:
+        first = tensors[0]
+        others = f", and likewise for {len(tensors) - 1} more" if len(tensors) > 1 else ""
+        draft.notes.append(
+            f"Used the shape {list(first.shape)} of tensor {first.name!r}, not its contradicting "
+            f"signature {list(first.signature or ())}{others}."
+        )
+    for tensor in tensors:
+        tensor.signature = None
+
+
+def _contradicts(tensor: Tensor) -> bool:
+    if tensor.signature is None or tensor.signature == tensor.shape:
+        return False
+    if len(tensor.signature) != len(tensor.shape):
+        return True
+    batch, *rest = tensor.signature
+    believed = (1 if batch == -1 else batch, *rest)
+    return any(size not in (-1, actual) for size, actual in zip(believed, tensor.shape, strict=True))

@@ -1,0 +1,91 @@
+"""One compile of a model, and where it put each operator."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+
+from farm.spec.options import VelaOptions
+from farm.spec.target import Target
+from workers.pipeline.graph.compiled import is_npu
+from workers.pipeline.graph.flow import live_operators, producers
+from workers.pipeline.graph.model import Model, Operator, Subgraph
+from workers.pipeline.graph.read import read_model
+from workers.pipeline.lower.regor import run_regor
+from workers.pipeline.lower.regor_database import RegorDatabase
+
+
+class Trial:
+    def __init__(self, model: Model, file: bytes, target: Target, vela: VelaOptions) -> None:
+        """`file` holds the bytes of `model`."""
+        self.model = model
+        self.file = file
+        self.output = run_regor(file, target, vela)
+        self.database = RegorDatabase(self.output)
+        self.compiled = read_model(self.output.file)
+        self._operators = list(model.operators())
+        self._cpu_sources = dict(self._match_cpu_operators())
+        self.refused = set(self._cpu_sources.values())
+
+    @property
+    def uses_npu(self) -> bool:
+        return any(map(is_npu, self.compiled.operators()))
+
+    @cached_property
+    def segments(self) -> dict[Operator, int]:
+        """The segment of every operator that runs. A stretch of CPU operators is one; so is each command stream."""
+        segments = {}
+        streams = iter(self.database.streams)
+        number = -1
+        for graph in self.compiled.subgraphs:
+            for before, operator in pairwise([None, *graph.operators]):
+                assert operator
+                number += before is None or is_npu(before) or is_npu(operator)
+                if is_npu(operator):
+                    segments.update({self._operators[command.operator]: number for command in next(streams)})
+                elif operator in self._cpu_sources:
+                    segments[self._cpu_sources[operator]] = number
+        for graph in self.model.subgraphs:
+            self._place_absorbed(live_operators(graph), segments)
+        return segments
+
+    def _place_absorbed(self, operators: list[Operator], segments: dict[Operator, int]) -> None:
+        """Reshapes and fused operators have no commands of their own: they go with a neighbour on the NPU."""
+        made_by = producers(operators)
+        edges = [
+            (made_by[tensor], reader)
+            for reader in operators
+            for tensor in reader.inputs
+            if tensor in made_by and self.refused.isdisjoint((made_by[tensor], reader))
+        ]
+        for known, neighbour in [*edges, *(edge[::-1] for edge in reversed(edges))]:
+            if known in segments:
+                segments.setdefault(neighbour, segments[known])
+
+    def _match_cpu_operators(self) -> Iterator[tuple[Operator, Operator]]:
+        """Pair each CPU operator of the compiled file with the one of the model that it is a copy of."""
+        if all(map(is_npu, self.compiled.operators())):
+            return
+        suspects = {self._operators[index] for index in self.database.passed_through()}
+        for graph, compiled in zip(self.model.subgraphs, self.compiled.subgraphs, strict=True):
+            yield from _match(graph, [each for each in compiled.operators if not is_npu(each)], suspects)
+
+
+def _match(
+    graph: Subgraph, copies: list[Operator], suspects: set[Operator]
+) -> Iterator[tuple[Operator, Operator]]:
+    # Names can be missing or repeated, and Regor renames a result when it removes the reshape after it.
+    originals = sorted(live_operators(graph), key=lambda operator: operator not in suspects)
+    for by_name in (True, False):
+        pools: dict[tuple[str, str], deque[Operator]] = defaultdict(deque)
+        for original in originals:
+            pools[original.label, original.name if by_name else ""].append(original)
+        pairs = {
+            copy: pool.popleft()
+            for copy in copies
+            if (pool := pools[copy.label, copy.name if by_name else ""])
+        }
+        yield from pairs.items()
+        copies = [copy for copy in copies if copy not in pairs]
+        matched = set(pairs.values())
+        originals = [original for original in originals if original not in matched]
