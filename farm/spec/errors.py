@@ -15,3 +15,11 @@ class ModelError(FarmError):
 
 class NoFitError(ModelError):
     """No build of this model is within the limits."""
+
+
+class UnavailableError(FarmError):
+    """The database, the broker or a worker cannot be reached. Trying again later may work."""
+
+
+class DamagedBlobError(FarmError):
+    """Stored bytes did not match their hash, and have been dropped."""

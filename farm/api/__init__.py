@@ -1,0 +1,1 @@
+"""The groups of operations that make up `farm.Farm`."""

@@ -1,0 +1,82 @@
+"""Questions about one model: where its operators run, and whether a compiled file computes it."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from farm.api.building import VELA_DEFAULTS, as_target
+from farm.api.session import PathLike, Session
+from farm.spec.errors import UsageError
+from farm.spec.options import VelaOptions
+from farm.spec.partition import Partition
+from farm.spec.request import CheckOptions, Model, Request, VerifyInputs
+from farm.spec.verdict import Verdict, VerifyOptions
+from farm.store.artifacts import artifact_source, resolve_artifact
+from farm.store.blobs import read_blob
+from farm.targets import NamedTarget
+
+_DEFAULTS = VerifyOptions()
+
+
+class Checking(Session):
+    def check(
+        self,
+        model: PathLike,
+        target: str | NamedTarget,
+        *,
+        vela: VelaOptions = VELA_DEFAULTS,
+        int_io: bool = False,
+    ) -> Partition:
+        """Where each operator of a model runs, and why."""
+        named = as_target(target)
+        request = Request(
+            "check", Model.read(Path(model)), named.name, named.target, CheckOptions(vela, int_io)
+        )
+        return self.ask(request, Partition)
+
+    def verify(
+        self,
+        file: PathLike,
+        model: PathLike | None = None,
+        *,
+        target: str | NamedTarget | None = None,
+        inputs: Iterable[PathLike] = (),
+        random_inputs: int = _DEFAULTS.random_inputs,
+        seed: int = _DEFAULTS.seed,
+    ) -> Verdict:
+        """Check a compiled file against its source model. An artifact's id needs no model to be named."""
+        options = VerifyOptions(random_inputs=random_inputs, seed=seed)
+        if re.fullmatch("[0-9a-fA-F]+", str(file)) and not Path(file).exists():
+            compiled, source, accelerator = self._stored(str(file))
+            source = _read(model) if model else source
+            options = replace(options, accelerator=accelerator)
+        elif model:
+            compiled, source = _read(file), _read(model)
+        else:
+            raise UsageError(f"Name the model that {file} was compiled from, with --model.")
+        if target:
+            options = replace(options, accelerator=as_target(target).target.accelerator)
+        samples = [_read(path) for path in inputs]
+        named = VerifyInputs(compiled.sha256, tuple((each.name, each.sha256) for each in samples), options)
+        blobs = tuple(each.data for each in (compiled, *samples))
+        return self.ask(Request("verify", source, options.accelerator or "", None, named, blobs), Verdict)
+
+    def _stored(self, prefix: str) -> tuple[Model, Model, str]:
+        """An artifact, its source and its accelerator."""
+        with self.store.read() as db:
+            artifact = resolve_artifact(db, prefix)
+            source, name, accelerator = artifact_source(db, artifact)
+        return (
+            Model(name, read_blob(self.store, artifact)),
+            Model(name, read_blob(self.store, source)),
+            accelerator,
+        )
+
+
+def _read(path: PathLike) -> Model:
+    file = Model.read(Path(path))
+    if file.error:
+        raise UsageError(file.error)
+    return file

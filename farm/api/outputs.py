@@ -1,0 +1,67 @@
+"""Putting a batch's artifacts in a folder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from farm.files import path_component, write_atomically
+from farm.spec.errors import DamagedBlobError, FarmError
+from farm.spec.jobs import Cause
+from farm.spec.request import Result
+from farm.store.blobs import read_blob
+from farm.store.database import Store
+
+
+def write_outputs(store: Store, results: Sequence[Result], folder: Path) -> list[Result]:
+    """Write FOLDER/TARGET/MODEL_vela.tflite for each result, and return the results with their paths.
+
+    Where different builds would share a file, even on a disk that ignores case, none of them gets it: each
+    has the start of its id added to its name.
+    """
+    paths = [_path(folder, result) for result in results]
+    contenders = defaultdict(set)
+    for result, path in zip(results, paths, strict=True):
+        contenders[str(path).casefold()].add(result.artifact)
+    return [
+        _deliver(store, result, path, contested=len(contenders[str(path).casefold()]) > 1)
+        for result, path in zip(results, paths, strict=True)
+    ]
+
+
+def _path(folder: Path, result: Result) -> Path:
+    return folder / path_component(result.target) / path_component(f"{result.model}_vela.tflite")
+
+
+def _deliver(store: Store, result: Result, path: Path, contested: bool) -> Result:
+    if contested or not result.artifact:
+        result = _set_aside(result, path)
+    if not result.artifact:
+        return result
+    if contested:
+        path = _path(path.parents[1], replace(result, model=f"{result.model}-{result.artifact[:8]}"))
+        result = _noted(result, f"Another model has this name, so this one's file is {path.name}.")
+    try:
+        write_atomically(path, read_blob(store, result.artifact))
+    except FarmError as error:
+        cause: Cause | None = "damaged" if isinstance(error, DamagedBlobError) else None
+        names = {name: getattr(result, name) for name in ("model", "target", "cached", "batch", "job")}
+        return _set_aside(Result(**names, status="failed", error=str(error), cause=cause), path)
+    return replace(result, path=str(path))
+
+
+def _set_aside(result: Result, path: Path) -> Result:
+    """An earlier file must not pass for this build. It may be the only copy, so it is not deleted."""
+    stale = path.with_name(f"{path.name}.stale")
+    try:
+        if not path.is_file():
+            return result
+        path.replace(stale)
+    except OSError as error:
+        return _noted(result, f"{path} is out of date, and cannot be renamed: {error.strerror}.")
+    return _noted(result, f"The earlier build is now {stale}.")
+
+
+def _noted(result: Result, note: str) -> Result:
+    return replace(result, notes=(*result.notes, note))

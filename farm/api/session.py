@@ -1,0 +1,154 @@
+"""What every group of operations stands on: the store, the broker, and submitting and waiting."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from farm.api.outputs import write_outputs
+from farm.scheduler.waiting import WATCH_SECONDS, Crew, RemoteCrew, still_queued, wait_for_batch
+from farm.settings import Settings
+from farm.spec.errors import FarmError, UnavailableError
+from farm.spec.request import Request, Result
+from farm.store import batches
+from farm.store.activity import Progress, batch_toolchain
+from farm.store.database import Store
+from farm.store.results import batch_results, job_outcome
+from farm.store.schema import open_store
+from farm.toolchain import Toolchain, data_plane, read_toolchain
+
+if TYPE_CHECKING:
+    from farm.scheduler.broker import Broker
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+
+log = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(
+        self,
+        db: PathLike | None = None,
+        broker: str | None = None,
+        *,
+        on_progress: Callable[[Progress], None] = lambda progress: None,
+        **settings: float | str | None,
+    ) -> None:
+        """`settings` are the other fields of Settings, such as `concurrency` and `job_timeout`."""
+        self.settings = Settings.load(db=db, broker=broker, **settings)
+        self.on_progress = on_progress
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for name in ("store", "broker"):
+            if opened := vars(self).pop(name, None):
+                opened.close()
+
+    @cached_property
+    def store(self) -> Store:
+        return open_store(self.settings.db)
+
+    @cached_property
+    def broker(self) -> "Broker | None":
+        if not self.settings.broker:
+            return None
+        from farm.scheduler.broker import Broker  # Celery is slow to import, and a cache hit needs none of it
+
+        return Broker(self.settings.broker)
+
+    @cached_property
+    def toolchain(self) -> Toolchain:
+        return read_toolchain()
+
+    def run(
+        self,
+        requests: Sequence[Request],
+        *,
+        output: PathLike | None = None,
+        detach: bool = False,
+        name: str | None = None,
+        priority: int = batches.INTERACTIVE,
+    ) -> list[Result]:
+        """Submit requests as one batch, and give a result for each, in order.
+
+        Files are written under `output`. With `detach` nothing is waited for or written, and the results
+        that are not in the store yet have the status "queued", "running" or "waiting".
+        """
+
+        def attempt() -> list[Result]:
+            with self.store.write() as db:
+                batch = batches.submit(db, self.toolchain, requests, name=name, priority=priority)
+                batches.watch(db, batch, WATCH_SECONDS)
+            return self._collect(batch, output, detach)
+
+        results = attempt()
+        if damaged := next((result for result in results if result.cause == "damaged"), None):
+            log.warning("%s Doing so now.", damaged.error)
+            return attempt()
+        return results
+
+    def ask(self, request: Request, result_type: type[T]) -> T:
+        """Run one job whose answer is a value, not an artifact. Its failure is raised."""
+        [result] = self.run([request])
+        if result.status != "ok":
+            raise FarmError(result.error)
+        with self.store.read() as db:
+            outcome = job_outcome(db, result.job)
+        assert outcome
+        return outcome.value(result_type)
+
+    def wait(self, batch: int, *, output: PathLike | None = None) -> list[Result]:
+        """The results of a batch. With no broker, its unfinished jobs are run here."""
+        with self.store.write() as db:
+            batches.require_batch(db, batch)
+            batches.watch(db, batch, WATCH_SECONDS)
+        return self._collect(batch, output, detach=False)
+
+    def _collect(self, batch: int, output: PathLike | None, detach: bool) -> list[Result]:
+        with self.store.read() as db:
+            toolchain = batch_toolchain(db, batch)
+        if toolchain:
+            self._wake_workers(batch, toolchain)
+        if toolchain and not detach:
+            with self._crew(batch, toolchain) as crew:
+                wait_for_batch(self.store, batch, crew, self.settings.patience, self.on_progress)
+        with self.store.read() as db:
+            results = batch_results(db, batch)
+        if output is not None and not detach:
+            results = write_outputs(self.store, results, Path(output))
+        with self.store.write(shared=True) as db:
+            batches.watch(db, batch, -1.0)
+        return results
+
+    def _wake_workers(self, batch: int, toolchain: str) -> None:
+        """Workers also look for jobs at each heartbeat, so a lost broker matters only if there are none."""
+        try:
+            if self.broker:
+                self.broker.wake_workers()
+        except UnavailableError as no_broker:
+            try:
+                RemoteCrew(self.store, toolchain).require_worker()
+            except UnavailableError as no_worker:
+                raise still_queued(f"{no_broker}\n{no_worker}", batch) from None
+            log.warning("%s\nThe workers will find the jobs by themselves, a little later.", no_broker)
+
+    @contextmanager
+    def _crew(self, batch: int, toolchain: str) -> Iterator[Crew]:
+        if self.broker:
+            yield RemoteCrew(self.store, toolchain)
+        elif toolchain == self.toolchain.id:
+            with data_plane("local_pool")(self.store, self.settings, toolchain, batch) as pool:
+                yield pool
+        else:
+            raise UnavailableError(
+                f"Batch {batch} is for another toolchain. Run it with this one: farm retry {batch}"
+            )

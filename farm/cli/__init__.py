@@ -1,0 +1,14 @@
+"""The command line: parse, call `farm.Farm`, render."""
+
+import gc
+
+from farm.cli.group import cli
+
+
+def main() -> None:
+    # Importing SQLAlchemy makes many objects and no garbage; by default they are all scanned often.
+    gc.set_threshold(200_000, 20, 20)
+    try:
+        cli(prog_name="farm")
+    finally:
+        gc.freeze()  # spares the exit a last pass over them

@@ -1,0 +1,129 @@
+"""farm build and farm tune."""
+
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from farm.cli.common import FOLDER, PATH, Command, detach_option, options, target_options, with_farm
+from farm.cli.output import Format, format_options
+from farm.cli.results import show_results
+from farm.spec.options import VelaOptions
+
+if TYPE_CHECKING:
+    from farm import Farm
+
+int_io_option = click.option(
+    "--int-io",
+    is_flag=True,
+    help="Drop the float conversion at the model's edges. This changes its interface.",
+)
+_request_options = options(
+    click.argument("models", nargs=-1, required=True, type=PATH),
+    target_options,
+    click.option("--sram", metavar="SIZE", help="Hard limit, such as 24KiB.  [default: a board's own]"),
+    click.option("--flash", metavar="SIZE", help="Hard limit."),
+    click.option("--reserve", metavar="SIZE", help="The runtime's part of --sram.  [default: an estimate]"),
+    click.option(
+        "-o",
+        "--output-dir",
+        "output",
+        type=FOLDER,
+        default="output",
+        metavar="DIR",
+        help="Files go to DIR/TARGET/MODEL_vela.tflite.  [default: output]",
+    ),
+    int_io_option,
+    click.option("--verify", is_flag=True, help="Also compare the result with the reference kernels."),
+    detach_option,
+    format_options,
+)
+
+
+def _power_of_two(_context: click.Context, _parameter: click.Parameter, value: int | None) -> int | None:
+    if value and value.bit_count() != 1:
+        raise click.BadParameter("It must be a power of two.")
+    return value
+
+
+def vela_options(command: Command) -> Command:
+    """Add Vela's code-shaping flags, and pass the command their values as `vela`."""
+
+    def flag(*names: str, **attributes: Any) -> Any:
+        return click.option(*names, help="As in Vela.", **attributes)
+
+    @options(
+        flag("--optimise", type=click.Choice(["Performance", "Size"])),
+        flag("--arena-cache-size", type=click.IntRange(0, 2**40), metavar="BYTES"),
+        flag("--tensor-allocator", type=click.Choice(["HillClimb", "Greedy", "LinearAlloc"])),
+        flag(
+            "--cpu-tensor-alignment", type=click.IntRange(16, 2**20), metavar="BYTES", callback=_power_of_two
+        ),
+        flag("--cop-format", type=click.Choice(["COP1", "COP2"])),
+        flag("--separate-io-regions", is_flag=True),
+        flag(
+            "--experimental-softmax-int16-neg-exp-range",
+            "softmax_int16_neg_exp_range",
+            type=click.FloatRange(0, 65535, min_open=True, max_open=True),
+            metavar="X",
+        ),
+        flag("--ignore-ops", multiple=True, metavar="OP,..."),
+    )
+    @functools.wraps(command)
+    def run(*args: Any, **arguments: Any) -> Any:
+        given = {name: arguments.pop(name, None) for name in VelaOptions.__struct_fields__}
+        ignored = {name.strip().upper() for names in given["ignore_ops"] for name in names.split(",")}
+        given["ignore_ops"] = tuple(sorted(ignored - {""}))
+        if given["separate_io_regions"] and given["cop_format"] != "COP2":
+            raise click.UsageError("--separate-io-regions needs --cop-format COP2.")
+        vela = VelaOptions(**{name: value for name, value in given.items() if value is not None})
+        return command(*args, vela=vela, **arguments)
+
+    return run
+
+
+@click.command()
+@_request_options
+@vela_options
+@with_farm(runs_jobs=True, warm_up="build")
+def build(farm: "Farm", models: tuple[Path, ...], format: Format, **request: Any) -> None:
+    """Compile each model for each target, with Vela's schedule.
+
+    Operators that Vela would leave on the CPU are first rewritten, where that is exact. A folder means its
+    .tflite files.
+
+    \b
+    Example:
+      farm build models/ -t ethos-u55-128 -t ethos-u85-256 --sram 512KiB
+    """
+    show_results(farm.build(models, **request), format)
+
+
+@click.command()
+@_request_options
+@click.option(
+    "--goal",
+    type=click.Choice(["cycles", "sram"]),
+    default="cycles",
+    help="What to minimise within the limits.  [default: cycles]",
+)
+@click.option(
+    "--scheduler",
+    type=click.Choice(["any", "vela"]),
+    default="any",
+    help="With vela, choose only among streams that Arm's compiler emitted.",
+)
+@click.option("--keep-input", is_flag=True, help="Leave the input buffer intact.")
+@with_farm(runs_jobs=True)
+def tune(farm: "Farm", models: tuple[Path, ...], format: Format, **request: Any) -> None:
+    """Search for the best build of each model for each target.
+
+    Vela's own builds are among the candidates. A schedule of ours is handed out only if it passes the hazard
+    check and simulates bit for bit like Vela's.
+
+    \b
+    Example:
+      farm tune resnet.tflite -t ethos-u55-128 --sram 24KiB
+    """
+    show_results(farm.tune(models, **request), format)

@@ -1,0 +1,128 @@
+"""Options and decorators that several commands share."""
+
+import functools
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from farm.cli.group import BROKER_HELP, DB_HELP
+from farm.cli.progress import ProgressDisplay
+from farm.targets import BUILTIN_TARGETS, NamedTarget, named_target, vela_target
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+PATH = click.Path(path_type=Path, readable=False)  # one unreadable model must not stop the others
+FOLDER = click.Path(path_type=Path, file_okay=False)
+
+_SETTINGS = ("db", "broker", "concurrency", "job_timeout", "job_memory")
+
+
+def options(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator."""
+    return lambda command: functools.reduce(
+        lambda inner, option: option(inner), reversed(decorators), command
+    )
+
+
+_db_option = click.option("--db", metavar="URL", help=DB_HELP)
+_job_options = options(
+    click.option("--broker", metavar="URL", help=BROKER_HELP),
+    click.option(
+        "-j",
+        "--concurrency",
+        "--jobs",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Jobs to run here at once.  [default: one a core]",
+    ),
+    click.option("--job-timeout", type=float, metavar="SECONDS", help="For a job run here.  [default: 900]"),
+    click.option("--job-memory", metavar="SIZE", help="For a job run here.  [default: 8GiB]"),
+)
+detach_option = click.option("--detach", is_flag=True, help="Queue the work and return at once.")
+
+
+def with_farm(*, runs_jobs: bool = False, warm_up: str | None = None) -> Decorator:
+    """Add the settings' flags to a command, and pass it an open Farm as its first argument.
+
+    `warm_up` names a kind of job that the command is likely to run here.
+    """
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> Any:
+            root = click.get_current_context().find_root().params
+            own = {name: arguments.pop(name, None) for name in _SETTINGS}
+            settings = {name: root.get(name) if value is None else value for name, value in own.items()}
+            with ExitStack() as stack:
+                display = stack.enter_context(ProgressDisplay())
+                if warm_up and not arguments.get("detach"):
+                    _warm_up(stack, warm_up, settings)
+                from farm.client import Farm
+
+                return command(stack.enter_context(Farm(**settings, on_progress=display.show)), **arguments)
+
+        return _db_option(_job_options(run) if runs_jobs else run)
+
+    return decorate
+
+
+def _warm_up(stack: ExitStack, kind: str, settings: dict[str, Any]) -> None:
+    from farm.settings import Settings
+    from farm.toolchain import data_plane
+
+    if not Settings.load(**settings).broker:
+        stack.enter_context(data_plane("warm_up")(kind))
+
+
+def log_to_stderr() -> None:
+    """For the services. Other commands leave logging alone, which prints bare warnings."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    for package in ("farm", "workers"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+def complete_target(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    return [name for name in BUILTIN_TARGETS if name.startswith(start)]
+
+
+def target_options(command: Command) -> Command:
+    """Add -t and Vela's four flags, and pass the command the `targets` that they name."""
+
+    @options(
+        click.option(
+            "-t",
+            "--target",
+            "names",
+            multiple=True,
+            metavar="TARGET",
+            shell_complete=complete_target,
+            help="An accelerator or a board: see farm targets.",
+        ),
+        click.option("--accelerator-config", metavar="NAME", help="As in Vela, in place of -t."),
+        click.option("--config", multiple=True, metavar="FILE", help="As in Vela: an .ini file."),
+        click.option("--system-config", metavar="NAME", help="As in Vela."),
+        click.option("--memory-mode", metavar="NAME", help="As in Vela."),
+    )
+    @functools.wraps(command)
+    def run(*args: Any, names: tuple[str, ...], **arguments: Any) -> Any:
+        flags = [
+            arguments.pop(name) for name in ("accelerator_config", "config", "system_config", "memory_mode")
+        ]
+        return command(*args, targets=_targets(names, flags), **arguments)
+
+    return run
+
+
+def _targets(names: tuple[str, ...], vela_flags: list[Any]) -> list[NamedTarget]:
+    if names and any(vela_flags):
+        raise click.UsageError("Give either -t or Vela's --accelerator-config and its companions, not both.")
+    if any(vela_flags):
+        return [vela_target(*vela_flags)]
+    if not names:
+        raise click.UsageError("Name a target, as in: -t ethos-u55-128. List them with: farm targets")
+    return [named_target(name) for name in names]

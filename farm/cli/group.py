@@ -1,0 +1,78 @@
+"""The `farm` command. A subcommand's module is imported only when it is used."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+import click
+
+from farm.spec.errors import FarmError, UnavailableError, UsageError
+
+# Section, then name, then the command within this package and its line in `farm --help`.
+SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
+    "Compile": {
+        "build": ("build:build", "Compile models with Vela's schedule."),
+        "tune": ("build:tune", "Search for the fastest or smallest build."),
+        "check": ("check:check", "Show where each operator runs, and why."),
+        "verify": ("check:verify", "Check a compiled file against its source model."),
+    },
+    "Results": {
+        "pin": ("upkeep:pin", "Keep an artifact whatever gc is told."),
+        "gc": ("upkeep:gc", "Prune the store by age or size."),
+    },
+    "Work": {
+        "jobs": ("control:jobs", "List batches, or the jobs of one."),
+        "wait": ("control:wait", "Wait for batches and show their results."),
+        "logs": ("control:logs", "Show each attempt at a batch's jobs."),
+        "cancel": ("control:cancel", "Withdraw batches."),
+        "retry": ("control:retry", "Run a batch's failed requests again."),
+        "workers": ("control:workers", "List the live workers."),
+    },
+    "Services": {
+        "worker": ("services:worker", "Run jobs for the farm."),
+        "scheduler": ("services:scheduler", "Fire schedules and recover lost jobs."),
+        "db": ("upkeep:db", "Migrate the store."),
+    },
+}
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+DB_HELP = "SQLite or PostgreSQL URL.  [env: FARM_DB]"
+BROKER_HELP = "Redis URL; with none, jobs run here.  [env: FARM_BROKER]"
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return resolve_name(f"farm.cli.{COMMANDS[cmd_name][0]}") if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:9}", summary) for name, (_, summary) in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FarmError as error:
+            from farm.cli.output import printable
+
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            ctx.exit(2 if isinstance(error, UsageError | UnavailableError) else 1)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. Finished work is stored, and the same command resumes.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--db", metavar="URL", help=DB_HELP)
+@click.option("--broker", metavar="URL", help=BROKER_HELP)
+@click.option("-j", "--concurrency", type=click.IntRange(1), metavar="N", help="Jobs to run here at once.")
+@click.version_option(package_name="npu-farm")
+def cli(**_settings: Any) -> None:
+    """A build farm for neural networks on Arm Ethos-U NPUs.
+
+    \b
+    Example:
+      farm tune kws.tflite -t ethos-u55-128 --sram 12KiB
+    """

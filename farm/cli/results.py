@@ -1,0 +1,115 @@
+"""Showing the results of builds and tunes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from farm.cli.output import Column, Format, print_rows, print_table, print_text
+from farm.spec.jobs import UNFINISHED
+
+if TYPE_CHECKING:
+    from farm.spec.request import Result
+
+_MOST_IN_DETAIL = 3  # with more results than this, fronts and checks are left to --json and farm show
+_FRONT_ROWS = 12
+
+
+def _kib(size: int | None) -> str:
+    return "-" if size is None else f"{size / 1024:,.1f}"
+
+
+_COLUMNS = (
+    Column("model", "model"),
+    Column("target", "target"),
+    Column("status", lambda result: "cached" if result.cached and result.status == "ok" else result.status),
+    Column("cycles", "cycles"),
+    Column("SRAM KiB", lambda result: _kib(result.sram_bytes), right=True),
+    Column("flash KiB", lambda result: _kib(result.flash_bytes), right=True),
+    Column("CPU", "cpu_ops"),
+)
+_FRONT_COLUMNS = (
+    Column("SRAM bytes", "sram_bytes"),
+    Column("arena bytes", "arena_bytes"),
+    Column("cycles", "cycles"),
+    Column("by", "scheduled_by"),
+    Column("", "label"),
+)
+
+
+def show_results(results: "Sequence[Result]", format: Format) -> None:
+    """Print them, and exit with 1 if any has ended badly."""
+    print_rows(results, _COLUMNS, format)
+    if format == "table":
+        _show_sentences(results)
+    if unfinished := [result for result in results if result.status in UNFINISHED]:
+        batch = unfinished[0].batch
+        print_text(
+            f"Queued as batch {batch}. Collect it with: farm wait {batch} -o DIR", err=format != "table"
+        )
+    if any(result.status not in ("ok", *UNFINISHED) for result in results):
+        click.get_current_context().exit(1)
+
+
+def _show_sentences(results: "Sequence[Result]") -> None:
+    in_detail = len(results) <= _MOST_IN_DETAIL
+    alike = defaultdict(list)
+    for result in results:
+        alike[result.model, tuple(_sentences(result, in_detail)), result.front if in_detail else ()].append(
+            result
+        )
+    for (model, sentences, front), group in alike.items():
+        if sentences:
+            click.echo()
+            print_text(f"{model} on {', '.join(result.target for result in group)}:")
+            print_text("\n".join(sentences), indent="  ")
+        if front:
+            _show_front(group[0])
+    if built := [result for result in results if result.status == "ok"]:
+        click.echo()
+        print_text("\n".join(_summary(built, in_detail)))
+
+
+def _sentences(result: "Result", in_detail: bool) -> Iterator[str]:
+    if result.error:
+        yield result.error
+    if in_detail and result.artifact and result.checks:
+        yield f"Artifact {result.artifact[:12]}" + (f", written to {result.path}" if result.path else "")
+        yield (
+            f"Scheduled by {'Vela' if result.scheduled_by == 'vela' else 'the farm'}. Checks: hazards "
+            f"{result.checks.hazards.result}, schedule {result.checks.schedule.result}, "
+            f"reference {result.checks.reference.result}."
+        )
+        yield (
+            f"SRAM {result.sram_bytes:,} bytes (arena {result.arena_bytes:,}, fast scratch "
+            f"{result.fast_scratch_bytes:,}), plus a reserve of {result.reserve_bytes:,}."
+        )
+        if result.input_overwritten:
+            yield "Running it overwrites the input buffer."
+    yield from result.notes
+
+
+def _show_front(result: "Result") -> None:
+    """All of Vela's points, and an even sample of ours that includes both ends."""
+    ours = sorted((point for point in result.front if point.scheduled_by == "farm"), key=lambda p: -p.cycles)
+    if len(ours) > _FRONT_ROWS:
+        ours = [ours[step * (len(ours) - 1) // (_FRONT_ROWS - 1)] for step in range(_FRONT_ROWS)]
+    points = ours + [point for point in result.front if point.scheduled_by == "vela"]
+    click.echo()
+    print_text(f"Memory against time ({len(points)} of {len(result.front)} points):")
+    print_table(sorted(points, key=lambda point: (point.sram_bytes, point.arena_bytes)), _FRONT_COLUMNS)
+
+
+def _summary(built: "Sequence[Result]", in_detail: bool) -> Iterator[str]:
+    if tuned := [result for result in built if result.block_configs_reused is not None and not result.cached]:
+        reused = sum(result.block_configs_reused or 0 for result in tuned)
+        computed = sum(result.block_configs_computed or 0 for result in tuned)
+        yield f"Block configs: {reused} reused from the store, {computed} computed."
+    if not in_detail:
+        if overwriting := sum(bool(result.input_overwritten) for result in built):
+            yield f"{overwriting} of these builds overwrite their input buffer as they run; --json says which."
+        if paths := [Path(result.path) for result in built if result.path]:
+            yield f"Wrote {len(paths)} files under {paths[0].parents[1]}"
+    yield "Cycles are estimates of NPU time. They leave out the operators on the CPU."

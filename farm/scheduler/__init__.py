@@ -1,0 +1,1 @@
+"""Keeping work moving: wake-ups, expired leases, schedules, and waiting for a batch."""

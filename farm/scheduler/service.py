@@ -1,0 +1,48 @@
+"""The scheduler. It keeps no state of its own, so any number may run, and any may be killed."""
+
+import logging
+import threading
+
+from farm.api.session import Session
+from farm.spec.errors import FarmError
+from farm.store.activity import any_queued
+from farm.store.leases import reap
+
+TICK_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+def run_scheduler(farm: Session, stop: threading.Event) -> None:
+    log.info("Scheduling for %s", farm.store)
+    while not stop.is_set():
+        tick(farm)
+        stop.wait(TICK_SECONDS)
+
+
+def tick(farm: Session) -> None:
+    """One duty's failure holds up neither the others nor the next tick."""
+    duties = (
+        requeue_lost_jobs,
+        repeat_wake_up,
+    )
+    for duty in duties:
+        try:
+            duty(farm)
+        except FarmError as error:
+            log.warning("%s", error)
+        except Exception:
+            log.exception("The scheduler failed in %s", duty.__name__)
+
+
+def requeue_lost_jobs(farm: Session) -> None:
+    with farm.store.write(shared=True) as db:
+        if count := reap(db):
+            log.warning("Took back %d jobs whose workers stopped answering", count)
+
+
+def repeat_wake_up(farm: Session) -> None:
+    with farm.store.read() as db:
+        queued = any_queued(db)
+    if queued and farm.broker:
+        farm.broker.wake_workers()

@@ -1,0 +1,78 @@
+"""Waiting for a batch, and saying why when it cannot move."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from farm.spec.errors import UnavailableError
+from farm.store.activity import Progress, batch_progress, live_workers
+from farm.store.batches import watch
+from farm.store.database import Store
+
+WATCH_SECONDS = 300.0
+
+log = logging.getLogger(__name__)
+
+
+class Crew(Protocol):
+    """Whoever runs the batch's jobs."""
+
+    def pause(self, progress: Progress) -> None:
+        """Return when it is worth looking again. Raise UnavailableError while the jobs cannot be run."""
+
+
+class RemoteCrew:
+    """The workers that share the store."""
+
+    def __init__(self, store: Store, toolchain: str) -> None:
+        self._store = store
+        self._toolchain = toolchain
+        self._started = time.monotonic()
+
+    def pause(self, progress: Progress) -> None:
+        self.require_worker()
+        time.sleep(min(0.02 + (time.monotonic() - self._started) / 50, 1.0))
+
+    def require_worker(self) -> None:
+        with self._store.read() as db:
+            toolchains = {worker.toolchain for worker in live_workers(db) if not worker.local}
+        if not toolchains:
+            raise UnavailableError(f"No worker is running on {self._store}. Start one with: farm worker")
+        if self._toolchain not in toolchains:
+            raise UnavailableError(
+                f"No worker has this request's toolchain, {self._toolchain}; they have "
+                f"{', '.join(sorted(toolchains))}. Install the same npu-farm, Vela and LiteRT on both sides."
+            )
+
+
+def wait_for_batch(
+    store: Store, batch: int, crew: Crew, patience: float, on_progress: Callable[[Progress], None]
+) -> None:
+    """Ride out an obstacle for `patience` seconds, telling the user of it once."""
+    watched_at = moving_at = time.monotonic()
+    warned = False
+    while True:
+        try:
+            with store.read() as db:
+                progress = batch_progress(db, batch)
+            on_progress(progress)
+            if progress.finished == progress.total:
+                return
+            if time.monotonic() - watched_at > WATCH_SECONDS / 3:
+                with store.write(shared=True) as db:
+                    watch(db, batch, WATCH_SECONDS)
+                watched_at = time.monotonic()
+            crew.pause(progress)
+            moving_at, warned = time.monotonic(), False
+        except UnavailableError as obstacle:
+            if time.monotonic() - moving_at > patience:
+                raise still_queued(str(obstacle), batch) from None
+            if not warned:
+                log.warning("%s\nWaiting up to %g s for that to change.", obstacle, patience)
+                warned = True
+            time.sleep(0.25)
+
+
+def still_queued(obstacle: str, batch: int) -> UnavailableError:
+    return UnavailableError(f"{obstacle}\nThe batch stays queued. Collect it with: farm wait {batch}")

@@ -1,0 +1,170 @@
+"""What the farm is doing: its workers, batches, jobs and their logs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Connection, Select, case, delete, exists, func, select
+
+from farm.spec.errors import UsageError
+from farm.spec.jobs import UNFINISHED, State
+from farm.store.batches import require_batch
+from farm.store.columns import Now, upsert
+from farm.store.graph import job_tree
+from farm.store.tables import attempts, batches, jobs, needs, requests, workers
+
+
+class Progress(Struct, frozen=True):
+    """Counts of the jobs that a batch has had to wait for. The total grows as jobs fan out."""
+
+    queued: int
+    running: int
+    finished: int
+    total: int
+
+
+class WorkerInfo(Struct, frozen=True):
+    name: str
+    toolchain: str
+    slots: int
+    local: bool
+    running: int
+    started_at: datetime
+
+
+class BatchInfo(Struct, frozen=True):
+    batch: int
+    name: str | None
+    kind: str
+    status: State
+    requests: int
+    unfinished: int
+    failed: int  # with those that did not fit
+    created_at: datetime
+
+
+class JobInfo(Struct, frozen=True):
+    job: int
+    kind: str
+    status: State
+    model: str | None  # only the job that answers a request has names
+    target: str | None
+    attempts: int
+    worker: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    error: str | None
+
+
+class Attempt(Struct, frozen=True):
+    job: int
+    kind: str
+    number: int
+    worker: str
+    ending: str
+    started_at: datetime
+    ended_at: datetime
+    log: str
+
+
+def announce_worker(db: Connection, name: str, toolchain: str, slots: int, local: bool, lease: float) -> None:
+    alive = {"expires_at": Now(lease)}
+    row = upsert(db, workers).values(name=name, toolchain=toolchain, slots=slots, local=local, **alive)
+    db.execute(row.on_conflict_do_update(index_elements=["name"], set_=alive))
+
+
+def retire_worker(db: Connection, name: str) -> None:
+    db.execute(delete(workers).where(workers.c.name == name))
+
+
+def live_workers(db: Connection) -> list[WorkerInfo]:
+    running = Counter(db.scalars(select(jobs.c.worker).where(jobs.c.state == "running")))
+    return [
+        WorkerInfo(row.name, row.toolchain, row.slots, row.local, running[row.name], row.created_at)
+        for row in db.execute(select(workers).where(workers.c.expires_at > Now()).order_by(workers.c.name))
+    ]
+
+
+def any_queued(db: Connection) -> bool:
+    return bool(db.scalar(select(exists().where(jobs.c.state == "queued"))))
+
+
+def batch_progress(db: Connection, batch: int) -> Progress:
+    by_state = select(jobs.c.state, func.count()).join(needs).where(needs.c.batch_id == batch)
+    counts = Counter(dict(db.execute(by_state.group_by(jobs.c.state)).all()))
+    finished = counts.total() - sum(counts[state] for state in UNFINISHED)
+    return Progress(counts["queued"], counts["running"], finished, counts.total())
+
+
+def batch_toolchain(db: Connection, batch: int) -> str | None:
+    """The toolchain that a batch's unfinished jobs need, if it has any."""
+    own = select(jobs.c.toolchain).join(needs).where(needs.c.batch_id == batch, jobs.c.state.in_(UNFINISHED))
+    return db.scalar(own.limit(1))
+
+
+def unfinished_batches(db: Connection) -> list[int]:
+    waiting = select(needs.c.batch_id).join(jobs).where(jobs.c.state.in_(UNFINISHED))
+    return sorted(db.scalars(waiting.distinct()))
+
+
+def list_batches(db: Connection, limit: int) -> list[BatchInfo]:
+    """The latest batches and all that are unfinished, newest first."""
+    chosen = {*db.scalars(select(batches.c.id).order_by(batches.c.id.desc()).limit(limit))}
+    state = case((requests.c.cancelled, "cancelled"), else_=jobs.c.state)
+    rows = db.execute(
+        select(
+            batches,
+            func.min(requests.c.kind).label("kind"),
+            func.count().label("requests"),
+            func.count().filter(state.in_(UNFINISHED)).label("unfinished"),
+            func.count().filter(state.in_(("failed", "no_fit"))).label("failed"),
+            func.count().filter(state == "queued", jobs.c.attempt == 0).label("untouched"),
+        )
+        .join_from(batches, requests)
+        .join(jobs)
+        .where(batches.c.id.in_(chosen.union(unfinished_batches(db))))
+        .group_by(batches.c.id)
+        .order_by(batches.c.id.desc())
+    )
+    return [
+        BatchInfo(
+            row.id, row.name, row.kind, _status(row), row.requests, row.unfinished, row.failed, row.created_at
+        )
+        for row in rows
+    ]
+
+
+def list_jobs(db: Connection, batch: int) -> list[JobInfo]:
+    """Every job that a batch's answers rest on."""
+    own = requests.c.batch_id == batch
+    names = {row.job_id: (row.model_name, row.target_name) for row in db.execute(select(requests).where(own))}
+    columns = (jobs.c.attempt, jobs.c.worker, jobs.c.started_at, jobs.c.finished_at, jobs.c.error)
+    listing = select(jobs.c.id, jobs.c.kind, jobs.c.state, *columns).where(jobs.c.id.in_(_tree(db, batch)))
+    return [
+        JobInfo(job, kind, state, *names.get(job, (None, None)), *rest)
+        for job, kind, state, *rest in db.execute(listing.order_by(jobs.c.id))
+    ]
+
+
+def list_attempts(db: Connection, batch: int, job: int | None = None) -> list[Attempt]:
+    columns = [attempts.c[name] for name in Attempt.__struct_fields__[2:]]
+    listing = select(jobs.c.id, jobs.c.kind, *columns).join(attempts).where(jobs.c.id.in_(_tree(db, batch)))
+    found: Sequence[Any] = db.execute(listing.order_by(jobs.c.id, attempts.c.number)).all()
+    if job is not None and job not in db.scalars(_tree(db, batch)):
+        raise UsageError(f"Batch {batch} has no job {job}. List them with: farm jobs {batch}")
+    return [Attempt(*row) for row in found if job in (None, row.id)]
+
+
+def _tree(db: Connection, batch: int) -> Select[Any]:
+    require_batch(db, batch)
+    return select(job_tree(jobs.c.id.in_(select(requests.c.job_id).where(requests.c.batch_id == batch))))
+
+
+def _status(batch: Any) -> State:
+    if batch.cancelled:
+        return "cancelled"
+    if batch.unfinished:
+        return "queued" if batch.untouched == batch.requests else "running"
+    return "failed" if batch.failed else "ok"

@@ -1,0 +1,108 @@
+"""Connections and transactions."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+
+from farm.spec.errors import UnavailableError, UsageError
+
+_SQLITE_BUSY_SECONDS = 60
+_POSTGRESQL_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
+_GRAPH_LOCK = int.from_bytes(b"npu-farm")
+
+
+class Store:
+    """A database, reached through transactions. Threads may share it."""
+
+    def __init__(self, url: str) -> None:
+        self.url = _parse_url(url)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url)
+
+    def __str__(self) -> str:
+        """The URL with no password, which may also stand in its query."""
+        return self.url.set(query={}).render_as_string(hide_password=True)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        with self._connect() as db:
+            yield db
+
+    @contextmanager
+    def write(self, *, shared: bool = False, idle_seconds: int = 10) -> Iterator[Connection]:
+        """A transaction that commits if the block ends well.
+
+        It runs alone, so it may look at jobs and blobs and then rely on what it saw. Shared transactions,
+        which claim and finish jobs, run beside each other on PostgreSQL and rely on row locks.
+        """
+        with self._connect() as db:
+            if self.is_sqlite:
+                db.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                lock = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+                # The server ends the transaction of a client that froze, or its locks would stop the farm.
+                limit = f"set_config('idle_in_transaction_session_timeout', '{idle_seconds}s', true)"
+                db.exec_driver_sql(f"SELECT {limit}, {lock}({_GRAPH_LOCK})")
+            yield db
+            db.commit()
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as db:
+                yield db
+        except exc.DBAPIError as error:
+            # SQLite reports a damaged or foreign file as a bare DatabaseError.
+            if type(error) in (exc.OperationalError, exc.DatabaseError) or error.connection_invalidated:
+                reason = str(error.orig).strip().partition("\n")[0]
+                raise UnavailableError(f"Cannot use the database {self}: {reason}") from None
+            raise
+
+
+def _parse_url(text: str) -> URL:
+    try:
+        url = make_url(text) if "://" in text else URL.create("sqlite", database=text)
+    except (exc.ArgumentError, ValueError):
+        raise UsageError("The database setting (--db or FARM_DB) is not a valid URL.") from None
+    if "@" in (url.host or ""):
+        raise UsageError("Write an @ in the database's password as %40.")
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return url.set(drivername="postgresql+psycopg", query=_POSTGRESQL_DEFAULTS | dict(url.query))
+    if url.get_backend_name() != "sqlite":
+        raise UsageError(f"The database must be SQLite or PostgreSQL, not {url.get_backend_name()}.")
+    if url.database in (None, "", ":memory:"):
+        raise UsageError("A SQLite store must be a file, as in sqlite:///farm.db.")
+    return url.set(drivername="sqlite", database=str(Path(url.database).expanduser().absolute()))
+
+
+def _postgresql_engine(url: URL) -> Engine:
+    return create_engine(url, pool_pre_ping=True, max_overflow=-1, hide_parameters=True)
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    folder = Path(str(url.database)).parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make the folder {folder} for the store: {error.strerror}.") from None
+    # With no isolation level the driver begins no transaction of its own, so `write` can say how.
+    connect_args = {"timeout": _SQLITE_BUSY_SECONDS, "isolation_level": None}
+    engine = create_engine(url, connect_args=connect_args, max_overflow=-1, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _record: Any) -> None:
+        connection.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL")
+
+    return engine

@@ -1,0 +1,47 @@
+"""The answers to a batch's requests."""
+
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Row, select
+
+from farm.spec.jobs import Outcome, TuneSummary
+from farm.spec.request import Result
+from farm.store.graph import OUTCOME_COLUMNS, outcome_of
+from farm.store.tables import artifacts, jobs, requests
+
+_FIGURES = [column for column in artifacts.c if column.name in Result.__struct_fields__]
+
+
+def batch_results(db: Connection, batch: int) -> list[Result]:
+    """One result for each request, in the order that they were submitted."""
+    rows = db.execute(
+        select(requests, *OUTCOME_COLUMNS, artifacts.c.sha256, *_FIGURES)
+        .join_from(requests, jobs)
+        .outerjoin(artifacts, artifacts.c.job_id == jobs.c.id)
+        .where(requests.c.batch_id == batch)
+        .order_by(requests.c.id)
+    )
+    return [_result(row) for row in rows]
+
+
+def job_outcome(db: Connection, job: int) -> Outcome | None:
+    return outcome_of(db.execute(select(*OUTCOME_COLUMNS).where(jobs.c.id == job)).one())
+
+
+def _result(row: Row[Any]) -> Result:
+    fields = {
+        "model": row.model_name,
+        "target": row.target_name,
+        "cached": row.cached,
+        "batch": row.batch_id,
+        "job": row.job_id,
+    }
+    if row.cancelled:
+        error = f"Cancelled. Run it again with: farm retry {row.batch_id}"
+        return Result(**fields, status="cancelled", cause="cancelled", error=error)
+    if row.sha256:
+        fields |= {"artifact": row.sha256} | {column.name: row._mapping[column] for column in _FIGURES}
+        if row.kind == "tune":
+            fields |= msgspec.structs.asdict(msgspec.json.decode(row.result, type=TuneSummary))
+    return Result(**fields, status=row.state, cause=row.cause, error=row.error)

@@ -1,0 +1,252 @@
+"""The tables. A change here needs a migration and a new REVISION. Times are in UTC."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    DateTime,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+from farm.spec.build import Checks, FrontPoint, Placement, Shape
+from farm.spec.target import Target
+from farm.store.columns import EncodedJson, Id, Json, Now, UserText
+
+REVISION = "0001"
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
+    }
+)
+
+
+def required(name: str, *definition: Any, **options: Any) -> Column[Any]:
+    return Column(name, *definition, nullable=False, **options)
+
+
+def owner(name: str, target: str, **options: Any) -> Column[Any]:
+    """A reference to the row that this one is deleted with."""
+    return required(name, ForeignKey(target, ondelete="CASCADE"), **options)
+
+
+def created_at() -> Column[Any]:
+    return required("created_at", DateTime, default=Now())
+
+
+# Nothing has a foreign key to a blob, so that a damaged one can be dropped and stored again.
+blobs = Table(
+    "blobs",
+    metadata,
+    Column("sha256", Text, primary_key=True),
+    required("size", BigInteger),
+    required("data", LargeBinary),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("sha256", Text, primary_key=True),
+    required("name", UserText),  # the first that it came under; each request has its own
+    required("size", BigInteger),
+    created_at(),
+)
+
+targets = Table(
+    "targets",
+    metadata,
+    Column("id", Text, primary_key=True),  # the digest of `spec`
+    required("accelerator", Text),
+    required("spec", Json(Target)),
+)
+
+toolchains = Table(
+    "toolchains",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("vela", Text),
+    required("litert", Text),
+    required("source", Text),  # the digest of our compiler's source files
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    required("toolchain", Text),
+    required("slots", Integer),
+    required("local", Boolean),  # a command's own pool, which takes nobody else's jobs
+    required("expires_at", DateTime),
+    created_at(),
+)
+
+# A finished job never changes, except that it may give up its key: the same call then makes a new job.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("key", Text, unique=True),
+    required("kind", Text),
+    required("args", EncodedJson),
+    required("toolchain", Text),
+    required("state", Text),
+    required("priority", Integer),  # lowest first
+    required("cost", Float),  # highest first, within a priority
+    required("attempt", Integer, default=0),  # counts claims; only the latest may commit
+    required("losses", Integer, default=0),
+    required("waiting_for", Integer, default=0),  # its unfinished dependencies
+    Column("worker", Text),
+    Column("lease_expires_at", DateTime),
+    Column("memo", Json(dict[str, bytes])),
+    Column("result", EncodedJson),
+    Column("cause", Text),
+    Column("error", UserText),
+    created_at(),
+    Column("started_at", DateTime),  # of the latest attempt
+    Column("finished_at", DateTime),
+    CheckConstraint(
+        "state IN ('queued', 'running', 'waiting', 'ok', 'no_fit', 'failed', 'cancelled')", name="state"
+    ),
+    CheckConstraint("(state = 'running') = (lease_expires_at IS NOT NULL)", name="lease"),
+    CheckConstraint("(state = 'ok') = (result IS NOT NULL)", name="result"),
+    sqlite_autoincrement=True,
+)
+Index("ix_jobs_queue", jobs.c.state, jobs.c.toolchain, jobs.c.priority, jobs.c.cost.desc(), jobs.c.id)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    owner("job_id", "jobs.id", primary_key=True),
+    Column("number", Integer, primary_key=True),
+    required("worker", Text),
+    required("ending", Text),  # the state that the job finished in, or suspended, released or lost
+    required("log", UserText),
+    required("started_at", DateTime),
+    required("ended_at", DateTime),
+)
+
+dependencies = Table(
+    "dependencies",
+    metadata,
+    owner("parent_id", "jobs.id", primary_key=True),
+    Column("key", Text, primary_key=True),  # of the call, which the child may since have given up
+    owner("child_id", "jobs.id", index=True),
+)
+
+# The blobs that a job was given or has made, which are kept for as long as it is.
+job_blobs = Table(
+    "job_blobs",
+    metadata,
+    owner("job_id", "jobs.id", primary_key=True),
+    Column("sha256", Text, primary_key=True, index=True),
+)
+
+# The requests of one command, or of one run of a sweep.
+batches = Table(
+    "batches",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("name", UserText, index=True),
+    required("priority", Integer),
+    required("cancelled", Boolean, default=False),
+    Column("watched_until", DateTime),  # a client has yet to read its results, so it must not be pruned
+    created_at(),
+    sqlite_autoincrement=True,
+)
+
+requests = Table(
+    "requests",
+    metadata,
+    Column("id", Id, primary_key=True),
+    owner("batch_id", "batches.id", index=True),
+    required("kind", Text),
+    required("model_name", UserText, index=True),
+    Column("model_sha256", ForeignKey("models.sha256"), index=True),  # null if the file was unreadable
+    required("target_name", UserText),
+    Column("target_id", ForeignKey("targets.id")),
+    required("options", EncodedJson),
+    required("job_id", ForeignKey("jobs.id"), index=True),
+    required("cached", Boolean),  # the job had finished before the request came
+    required("cancelled", Boolean, default=False),  # the job may yet finish, for somebody else
+)
+
+# Every job that a batch has had to wait for, sub-jobs included.
+needs = Table(
+    "needs",
+    metadata,
+    owner("job_id", "jobs.id", primary_key=True),
+    owner("batch_id", "batches.id", primary_key=True, index=True),
+)
+
+# One row for each job that kept a build. Jobs that arrive at the same bytes share `sha256`, the public id.
+artifacts = Table(
+    "artifacts",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("sha256", Text, index=True),
+    required("size", BigInteger),
+    owner("job_id", "jobs.id", unique=True),
+    required("model_sha256", ForeignKey("models.sha256"), index=True),
+    required("target_id", ForeignKey("targets.id")),
+    required("toolchain", ForeignKey("toolchains.id")),
+    required("cycles", BigInteger),
+    required("cycles_by", Text),
+    required("scheduled_by", Text),
+    required("arena_bytes", BigInteger),
+    required("fast_scratch_bytes", BigInteger),
+    required("sram_bytes", BigInteger),
+    required("flash_bytes", BigInteger),
+    required("reserve_bytes", BigInteger),
+    required("npu_ops", Integer),
+    required("cpu_ops", Integer),
+    required("input_overwritten", Boolean),
+    created_at(),
+    required("checks", Json(Checks)),
+    required("notes", Json(tuple[str, ...])),
+    required("front", Json(tuple[FrontPoint, ...])),
+    required("placements", Json(tuple[Placement, ...])),
+)
+
+layers = Table(
+    "layers",
+    metadata,
+    owner("artifact_id", "artifacts.id", primary_key=True),
+    Column("position", Integer, primary_key=True),
+    required("subgraph", Integer),
+    required("operator_index", Integer),
+    required("operator", UserText),
+    required("name", UserText),
+    required("input_shape", Json(Shape)),
+    required("output_shape", Json(Shape)),
+    required("macs", BigInteger),
+    required("cycles", BigInteger, index=True),
+    required("sram_bytes", BigInteger),
+    required("bound", Text),
+    Column("block", Json(tuple[int, int, int])),
+    Column("cascade", Integer),
+)
+
+pins = Table("pins", metadata, Column("sha256", Text, primary_key=True), created_at())
+
+block_configs = Table(
+    "block_configs",
+    metadata,
+    Column("key", Text, primary_key=True),  # the digest of the toolchain and the signature
+    owner("job_id", "jobs.id", index=True),
+    required("signature", EncodedJson),  # the layer and the hardware
+    required("record", EncodedJson),
+)

@@ -1,0 +1,45 @@
+"""The compiler as installed here: its identity, which is part of every key, and how to start it."""
+
+import hashlib
+from functools import cache
+from importlib.metadata import distribution, version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from farm.spec.jobs import digest
+
+# What can change a job's answer. The files are read, never imported.
+_COMPILER_FOLDERS = (("workers", "jobs"), ("workers", "npu"), ("workers", "pipeline"), ("farm", "spec"))
+
+
+class Toolchain(Struct, frozen=True):
+    id: str
+    vela: str
+    litert: str
+    source: str
+
+
+def read_toolchain() -> Toolchain:
+    parts = version("ethos-u-vela"), version("ai-edge-litert"), _source_digest()
+    return Toolchain(digest(*parts)[:16], *parts)
+
+
+@cache
+def data_plane(name: str) -> Any:
+    """One of the functions that `workers` offers as an entry point."""
+    return distribution("npu-farm").entry_points.select(group="npu_farm.workers")[name].load()
+
+
+def _source_digest() -> str:
+    sources = hashlib.sha256()
+    for package, folder in _COMPILER_FOLDERS:
+        spec = find_spec(package)
+        assert spec and spec.origin
+        root = Path(spec.origin).with_name(folder)
+        for name in sorted(path.relative_to(root).as_posix() for path in root.rglob("[!.]*.py")):
+            text = (root / name).read_bytes().replace(b"\r\n", b"\n")
+            sources.update(f"{folder}/{name} {len(text)}\n".encode() + text)
+    return sources.hexdigest()

@@ -1,0 +1,50 @@
+"""`farm worker`: a Celery worker whose one task wakes a pool of runners."""
+
+import logging
+from contextlib import suppress
+
+from farm.api.session import Session
+from farm.scheduler.broker import WAKE_TASK
+from farm.spec.errors import UnavailableError, UsageError
+from workers.pool import Pool
+
+log = logging.getLogger(__name__)
+
+
+def serve(farm: Session, grace: float) -> None:
+    """Work until SIGTERM or SIGINT, then give the running jobs `grace` seconds to finish."""
+    broker = farm.broker
+    if broker is None:
+        raise UsageError("A worker needs a broker: set --broker or FARM_BROKER to a Redis URL.")
+
+    def wake_others() -> None:
+        with suppress(UnavailableError):  # they also look for jobs at each heartbeat
+            broker.wake_workers()
+
+    pool = Pool(farm.store, farm.settings, farm.toolchain.id, on_queued=wake_others)
+
+    @broker.app.task(name=WAKE_TASK, shared=False)  # type: ignore[untyped-decorator]
+    def wake() -> None:
+        pool.wake()
+
+    # Celery's own pools lose or repeat a task when a process dies, so it runs nothing but the wake-up.
+    worker = broker.app.Worker(
+        hostname=pool.name,
+        pool="solo",
+        concurrency=1,
+        quiet=True,
+        loglevel="WARNING",
+        redirect_stdouts=False,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    log.info(
+        "Worker %s: %d slots, toolchain %s, %s", pool.name, farm.settings.slots, farm.toolchain.id, farm.store
+    )
+    pool.start()
+    try:
+        worker.start()
+    finally:
+        pool.stop(grace)
+        wake_others()

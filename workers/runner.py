@@ -1,0 +1,208 @@
+"""Run a claimed job in a child process, answer its questions, and commit how it ended."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from farm.settings import Settings
+from farm.spec.errors import DamagedBlobError, UnavailableError
+from farm.spec.jobs import Claim, Failure, Outcome, Products
+from farm.store import leases
+from farm.store.blobs import read_blob
+from farm.store.block_configs import find_block_records
+from farm.store.database import Store
+from farm.targets import format_size
+from workers.jobs import KINDS
+from workers.linux import resident_bytes
+from workers.process import ChildProcess, start_child
+from workers.protocol import Done, FindRecords, FromChild, Gather, ReadBlob, Start
+
+T = TypeVar("T")
+
+# Regor leaks a little with each compile, and a large model leaves a large heap.
+_JOBS_PER_CHILD = 500
+_IDLE_CHILD_BYTES = 2**30
+_SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+
+INTERRUPTED = Failure("cancelled", "Interrupted.")
+
+log = logging.getLogger(__name__)
+
+
+class Runner:
+    """One slot of a pool. One thread calls `run`; others may call `enforce_limits` and `interrupt`."""
+
+    def __init__(self, store: Store, settings: Settings, toolchain: str, give_up: threading.Event) -> None:
+        self._store = store
+        self._settings = settings
+        self._toolchain = toolchain
+        self._give_up = give_up
+        self._lock = threading.Lock()
+        self._child: ChildProcess | None = None
+        self._deadline: float | None = None  # set while the child is at work
+        self._killed_for: Failure | None = None
+        self.claim: Claim | None = None
+
+    def run(self, claim: Claim) -> bool:
+        """Return whether other jobs may have been queued."""
+        self.claim = claim
+        try:
+            done, output = self._execute(claim)
+            log.info("Job %d (%s): %s", claim.job, claim.kind, _describe(done))
+            return done is None or self._commit(claim, done, output)
+        except Exception as error:
+            self.close()
+            if isinstance(error, UnavailableError):
+                raise
+            log.exception("Job %d could not be run or stored", claim.job)
+            failure = Failure(
+                "bug", f"A fault in npu-farm ({type(error).__name__}). The worker's log has more."
+            )
+            return self._commit(claim, _failed(failure), "")
+        finally:
+            self.claim = None
+
+    def enforce_limits(self) -> None:
+        with self._lock:
+            if self._deadline is None or self._child is None:
+                return
+            seconds, memory = self._settings.job_timeout, self._settings.job_memory
+            if time.monotonic() > self._deadline:
+                message = f"The job was stopped after {seconds:g} s. If the model is just large, raise --job-timeout."
+                self._kill(Failure("timeout", message))
+            elif resident_bytes(self._child.process.pid) > memory:
+                message = f"The job needed over {format_size(memory)} of memory. Raise --job-memory."
+                self._kill(Failure("memory", message))
+
+    def interrupt(self, claim: Claim | None) -> None:
+        with self._lock:
+            if claim is self.claim and self._deadline is not None:
+                self._kill(INTERRUPTED)
+
+    def close(self) -> None:
+        with self._lock:
+            child, self._child = self._child, None
+        if child:
+            child.close()
+
+    def _kill(self, failure: Failure) -> None:
+        if self._child:
+            self._killed_for = self._killed_for or failure
+            self._child.process.kill()
+
+    def _execute(self, claim: Claim) -> tuple[Done | None, str]:
+        """How the job ended, or None if it is suspended, and what it printed."""
+        child = self._ready_child()
+        with self._lock:
+            self._deadline = time.monotonic() + self._settings.job_timeout
+        try:
+            done = self._converse(child, claim)
+        except DamagedBlobError as error:
+            done = _failed(Failure("damaged", str(error)))
+        except EOFError:
+            done = _failed(self._killed_for or _death(child.process.wait()))
+        finally:
+            with self._lock:
+                self._deadline = None
+        output = child.take_log()
+        cause = done.outcome.failure.cause if done and done.outcome.failure else None
+        if self._killed_for or cause not in (None, "model", "no_fit") or _is_worn(child):
+            self.close()
+        if cause == "crash" and child.process.returncode and child.jobs_started > 1:
+            return self._execute(
+                claim
+            )  # an earlier model may have done the harm: only a fresh child can tell
+        return done, output
+
+    def _ready_child(self) -> ChildProcess:
+        if self._child and self._child.process.poll() is not None:
+            self.close()
+        self._child = self._child or start_child()
+        self._child.jobs_started += 1
+        self._killed_for = None
+        return self._child
+
+    def _converse(self, child: ChildProcess, claim: Claim) -> Done | None:
+        reply: object = Start(KINDS[claim.kind], claim.args, claim.memo)
+        while True:
+            child.channel.send(reply)
+            if reply is None:
+                return None
+            message: FromChild = child.channel.receive(FromChild)
+            if isinstance(message, Done):
+                return message
+            reply = self._answer(claim, message)
+
+    def _answer(self, claim: Claim, question: ReadBlob | FindRecords | Gather) -> object:
+        match question:
+            case ReadBlob(blob):
+                return self._persist(lambda: read_blob(self._store, blob))
+            case FindRecords(signatures):
+                return self._write(lambda db: find_block_records(db, self._toolchain, signatures))
+            case Gather(calls, products):
+                outcomes = self._write(lambda db: leases.gather(db, claim, calls, products), shared=False)
+                claim.memo.update(products.memo)
+                for outcome in outcomes or ():
+                    if outcome.failure and outcome.failure.cause == "damaged":
+                        raise DamagedBlobError(outcome.failure.message)
+                return outcomes
+
+    def _commit(self, claim: Claim, done: Done, output: str) -> bool:
+        failure = done.outcome.failure
+        if failure is INTERRUPTED:
+            self._write(lambda db: leases.release(db, claim))
+        elif failure and (failure is _KILLED or failure.cause == "damaged"):
+            self._write(lambda db: leases.lose(db, claim, failure, output))
+        else:
+            return self._write(lambda db: leases.finish(db, claim, done.outcome, done.products, output))
+        return True
+
+    def _write(self, change: Callable[[Connection], T], shared: bool = True) -> T:
+        def transact() -> T:
+            with self._store.write(shared=shared) as db:
+                return change(db)
+
+        return self._persist(transact)
+
+    def _persist(self, action: Callable[[], T]) -> T:
+        """Keep trying while the database is away, so that its restart costs no work."""
+        while True:
+            try:
+                return action()
+            except UnavailableError as error:
+                log.info("%s", error)
+                if self._give_up.wait(0.5):
+                    raise
+
+
+_KILLED = Failure(
+    "lost", "The job's process was killed from outside, as happens when a machine runs out of memory."
+)
+
+
+def _death(exit_code: int) -> Failure:
+    how = next((each.name for each in signal.Signals if each == -exit_code), f"exit code {exit_code}")
+    if how in _SIGNALS_FROM_OUTSIDE:
+        return _KILLED
+    return Failure(
+        "crash", f"Native code crashed on this model ({how}). The file may be damaged: export it again."
+    )
+
+
+def _failed(failure: Failure) -> Done:
+    return Done(Outcome(failure=failure), Products())
+
+
+def _describe(done: Done | None) -> str:
+    if done is None:
+        return "waiting for sub-jobs"
+    return done.outcome.failure.cause if done.outcome.failure else "ok"
+
+
+def _is_worn(child: ChildProcess) -> bool:
+    return child.jobs_started >= _JOBS_PER_CHILD or resident_bytes(child.process.pid) > _IDLE_CHILD_BYTES
