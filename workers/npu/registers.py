@@ -104,6 +104,7 @@ _COMMON = {
     "DMA0_SIZE1": _number(0x133),
 }
 
+U55_FIRST_TABLE = 16  # the ACTIVATION function that selects table slot 0
 U55_REGISTERS = _COMMON | {
     "OP_CONV": _number(0x02, 0),
     "IFM_PRECISION": _fields(0x105, _INPUT_TYPE, scaled_operand=Field(8, 2), rounding=Field(14, 2)),

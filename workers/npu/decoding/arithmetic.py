@@ -13,10 +13,10 @@ from workers.npu.commands import (
     Span,
 )
 from workers.npu.decoding.state import State
+from workers.npu.registers import U55_FIRST_TABLE
 
 _U55_ROUNDING = (Rounding.DOUBLE, Rounding.TRUNCATE, Rounding.NATURAL)
-_U55_FIRST_TABLE = 16
-_U55_FUNCTIONS = {0: "", 3: "TANH", 4: "SIGMOID"} | {_U55_FIRST_TABLE + slot: "TABLE" for slot in range(8)}
+_U55_FUNCTIONS = {0: "", 3: "TANH", 4: "SIGMOID"} | {U55_FIRST_TABLE + slot: "TABLE" for slot in range(8)}
 _U55_FORCED_RANGES = {0: None, 2: (1, False), 3: (1, True), 5: (2, True)}  # bytes, signed
 _U55_OPERAND_SHIFTS = {1: 20, 2: 15, 4: 15}  # of ADD and SUB, by input size; no register holds it
 
@@ -75,7 +75,7 @@ def _u55_activation(state: State) -> Activation:
     limits = _limits(state, signed) if size <= 2 else None
     if function != "TABLE":
         return Activation(limits, function, None, size if function else 0)
-    slot = state.get("ACTIVATION", "function") - _U55_FIRST_TABLE
+    slot = state.get("ACTIVATION", "function") - U55_FIRST_TABLE
     address = state.accelerator.table_address + slot * TABLE_SLOT_SIZE
     return Activation(limits, function, Span(INTERNAL, address, _table_size(size, output_size)), size)
 
