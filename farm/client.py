@@ -3,6 +3,9 @@
 from farm.api.building import Building
 from farm.api.checking import Checking
 from farm.api.control import Control
+from farm.api.exporting import Exporting
+from farm.api.reporting import Reporting
+from farm.api.sweeping import Sweeping
 from farm.api.upkeep import Upkeep
 
 
@@ -10,6 +13,9 @@ class Farm(
     Building,
     Checking,
     Control,
+    Exporting,
+    Reporting,
+    Sweeping,
     Upkeep,
 ):
     """A store, and the means to run jobs for it: a broker's workers, or else a local pool.

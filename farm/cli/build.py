@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from farm.cli.common import FOLDER, PATH, Command, detach_option, options, target_options, with_farm
+from farm.cli.common import PATH, Command, detach_option, options, output_option, target_options, with_farm
 from farm.cli.output import Format, format_options
 from farm.cli.results import show_results
 from farm.spec.options import VelaOptions
@@ -25,15 +25,7 @@ _request_options = options(
     click.option("--sram", metavar="SIZE", help="Hard limit, such as 24KiB.  [default: a board's own]"),
     click.option("--flash", metavar="SIZE", help="Hard limit."),
     click.option("--reserve", metavar="SIZE", help="The runtime's part of --sram.  [default: an estimate]"),
-    click.option(
-        "-o",
-        "--output-dir",
-        "output",
-        type=FOLDER,
-        default="output",
-        metavar="DIR",
-        help="Files go to DIR/TARGET/MODEL_vela.tflite.  [default: output]",
-    ),
+    output_option,
     int_io_option,
     click.option("--verify", is_flag=True, help="Also compare the result with the reference kernels."),
     detach_option,

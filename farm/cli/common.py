@@ -43,6 +43,15 @@ _job_options = options(
     click.option("--job-timeout", type=float, metavar="SECONDS", help="For a job run here.  [default: 900]"),
     click.option("--job-memory", metavar="SIZE", help="For a job run here.  [default: 8GiB]"),
 )
+output_option = click.option(
+    "-o",
+    "--output-dir",
+    "output",
+    type=FOLDER,
+    default="output",
+    metavar="DIR",
+    help="Files go to DIR/TARGET/MODEL_vela.tflite.  [default: output]",
+)
 detach_option = click.option("--detach", is_flag=True, help="Queue the work and return at once.")
 
 

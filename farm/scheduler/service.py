@@ -4,6 +4,7 @@ import logging
 import threading
 
 from farm.api.session import Session
+from farm.scheduler.nightly import fire_schedules
 from farm.spec.errors import FarmError
 from farm.store.activity import any_queued
 from farm.store.leases import reap
@@ -24,6 +25,7 @@ def tick(farm: Session) -> None:
     """One duty's failure holds up neither the others nor the next tick."""
     duties = (
         requeue_lost_jobs,
+        fire_schedules,
         repeat_wake_up,
     )
     for duty in duties:

@@ -9,6 +9,7 @@ from sqlalchemy import Column, Connection, MetaData, String, Table, insert, insp
 from farm.spec.errors import UnavailableError, UsageError
 from farm.store.database import Store
 from farm.store.tables import REVISION, metadata
+from farm.store.views import create_views
 
 if TYPE_CHECKING:
     from alembic.config import Config
@@ -75,6 +76,7 @@ def _revision(store: Store, db: Connection) -> str | None:
 def _create(db: Connection) -> str:
     """Make what the migrations would, without the half second that importing Alembic takes."""
     metadata.create_all(db, checkfirst=False)
+    create_views(db)
     _versions.create(db)
     db.execute(insert(_versions).values(version_num=REVISION))
     return REVISION

@@ -22,7 +22,7 @@ from farm.spec.build import Checks, FrontPoint, Placement, Shape
 from farm.spec.target import Target
 from farm.store.columns import EncodedJson, Id, Json, Now, UserText
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData(
     naming_convention={
@@ -239,6 +239,7 @@ layers = Table(
     Column("block", Json(tuple[int, int, int])),
     Column("cascade", Integer),
 )
+Index("ix_layers_slowest", layers.c.artifact_id, layers.c.cycles)
 
 pins = Table("pins", metadata, Column("sha256", Text, primary_key=True), created_at())
 
@@ -249,4 +250,27 @@ block_configs = Table(
     owner("job_id", "jobs.id", index=True),
     required("signature", EncodedJson),  # the layer and the hardware
     required("record", EncodedJson),
+)
+
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("name", UserText, primary_key=True),
+    required("manifest", UserText),
+    required("cron", Text),
+    required("next_at", DateTime),
+    Column("last_run", Id),  # a batch, which may since have been pruned
+    Column("last_error", UserText),
+)
+
+# A count belongs to the bytes and the hardware, whichever job made them. Later counts supersede earlier ones.
+measurements = Table(
+    "measurements",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("sha256", Text, index=True),
+    required("target_id", ForeignKey("targets.id")),
+    required("source", Text),
+    required("cycles", BigInteger),
+    created_at(),
 )

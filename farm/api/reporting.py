@@ -1,0 +1,51 @@
+"""Runs and artifacts as pages for people to read."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from farm.api.querying import Querying, built, find_run
+from farm.api.session import PathLike
+from farm.api.sweeping import explained
+from farm.files import write_atomically
+from farm.store import history
+from farm.sweep.compare import DEFAULT_THRESHOLD, compare, pair_by_name
+
+TREND_RUNS = 30
+CHARTED_BUILDS = 60
+
+
+class Reporting(Querying):
+    def report(
+        self,
+        reference: str | None = None,
+        *,
+        model: str | None = None,
+        target: str | None = None,
+        threshold: float = DEFAULT_THRESHOLD,
+        output: PathLike = "report.html",
+    ) -> Path:
+        """Write the page for a run, by default the latest, or for one artifact."""
+        from farm.report.html import artifact_page
+
+        page = None
+        if not (model or target):
+            with self.store.read() as db:
+                if run := find_run(db, reference) if reference else history.latest_run(db):
+                    page = _run_page(db, run, threshold)
+        page = page or artifact_page(self.show(reference, model=model, target=target))
+        write_atomically(Path(output), page.encode())
+        return Path(output)
+
+
+def _run_page(db: Connection, run_id: int, threshold: float) -> str:
+    from farm.report.html import run_page
+
+    run = history.read_run(db, run_id)
+    earlier = [history.read_run(db, each) for each in history.earlier_runs(db, run, TREND_RUNS - 1)]
+    comparison = None
+    if earlier and earlier[0].finished and run.finished:
+        pairs = pair_by_name(earlier[0].entries, run.entries)
+        comparison = explained(db, compare(earlier[0].label, run.label, pairs, threshold))
+    details = history.read_details(db, built(run.entries)[:CHARTED_BUILDS])
+    return run_page([*reversed(earlier), run], comparison, details)

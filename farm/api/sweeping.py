@@ -1,0 +1,148 @@
+"""Running manifests, now or on a schedule, and comparing the runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from farm.api.querying import find_run, narrow
+from farm.api.session import PathLike, Session
+from farm.spec.errors import UsageError
+from farm.spec.records import SHORT_ID, Entry, Highlights, Run, Schedule
+from farm.spec.request import Result
+from farm.spec.spelling import unknown
+from farm.store import history, schedules
+from farm.store.artifacts import resolve_artifact
+from farm.store.batches import BACKGROUND
+from farm.store.layers import layer_costs, placements_of, slowest_layers
+from farm.sweep.compare import DEFAULT_THRESHOLD, Change, Comparison, Pair, compare, pair_by_name
+from farm.sweep.cron import next_firing
+from farm.sweep.culprits import cpu_culprits, layer_culprits
+
+# Changes past this many, worst first, are listed without their layers, which keeps a huge diff quick.
+EXPLAINED_CHANGES = 200
+
+
+class Sweeping(Session):
+    def sweep(
+        self, manifest: PathLike, *, output: PathLike | None = None, detach: bool = False
+    ) -> list[Result]:
+        """Run a manifest as one stored run, whose id is each result's `batch`. A bad model fails alone."""
+        from farm.sweep.manifest import read_manifest
+
+        plan = read_manifest(Path(manifest))
+        return self.run(plan.requests(), output=output, detach=detach, name=plan.name, priority=BACKGROUND)
+
+    def highlights(self, run: int) -> list[Highlights]:
+        """Each result of a run, with its slowest layer and its operators on the CPU."""
+        with self.store.read() as db:
+            entries = history.read_run(db, run).entries
+            placements = placements_of(db, {entry.build for entry in entries if entry.cpu_ops})
+            return [
+                Highlights(
+                    entry,
+                    next((layer for _, layer in slowest_layers(db, [entry.build], 1)), None)
+                    if entry.artifact
+                    else None,
+                    tuple(
+                        placed for placed in placements.get(entry.build_id or 0, ()) if placed.where == "cpu"
+                    ),
+                )
+                for entry in entries
+            ]
+
+    def schedule_add(self, manifest: PathLike) -> Schedule:
+        """Have the scheduler run a manifest on its `schedule`. It replaces a schedule of the same name."""
+        from farm.sweep.manifest import read_manifest
+
+        plan = read_manifest(Path(manifest))
+        cron = plan.required_schedule()
+        with self.store.write() as db:
+            schedule = Schedule(plan.name, str(plan.path), cron, next_firing(cron, schedules.now(db)))
+            for earlier in schedules.list_schedules(db):
+                if earlier.manifest == schedule.manifest:  # it was added under another name
+                    schedules.delete_schedule(db, earlier.name)
+            schedules.put_schedule(db, schedule)
+        return schedule
+
+    def schedule_list(self) -> list[Schedule]:
+        with self.store.read() as db:
+            return schedules.list_schedules(db)
+
+    def schedule_remove(self, name: str) -> Schedule:
+        """Remove a schedule by its name or its manifest's path. Its runs stay."""
+        with self.store.write() as db:
+            known = schedules.list_schedules(db)
+            for schedule in known:
+                if name == schedule.name or Path(name).absolute() == Path(schedule.manifest):
+                    schedules.delete_schedule(db, schedule.name)
+                    return schedule
+        raise UsageError(unknown("schedule", name, (schedule.name for schedule in known)))
+
+    def diff(
+        self,
+        old: str | None = None,
+        new: str | None = None,
+        *,
+        threshold: float = DEFAULT_THRESHOLD,
+        target: str | None = None,
+    ) -> Comparison:
+        """Compare two runs or two artifacts.
+
+        One run alone, or by default the latest, is compared with the one before it of that name.
+        """
+        with self.store.read() as db:
+            references = [reference for reference in (old, new) if reference is not None]
+            runs = [find_run(db, reference) for reference in references] or [history.latest_run(db)]
+            if all(runs):
+                before, after = _two_runs(db, [history.read_run(db, run) for run in runs if run])
+                sides = (narrow(db, list(run.entries), None, target) for run in (before, after))
+                return explained(db, compare(before.label, after.label, pair_by_name(*sides), threshold))
+            if any(runs) or len(references) != 2:
+                raise UsageError("Compare two runs, or two artifacts.")
+            first, second = (resolve_artifact(db, reference) for reference in references)
+            pair = _comparable(
+                *(narrow(db, history.artifact_entries(db, each), None, target) for each in (first, second))
+            )
+            return explained(db, compare(first[:SHORT_ID], second[:SHORT_ID], [pair], threshold))
+
+
+def explained(db: Connection, comparison: Comparison) -> Comparison:
+    """The comparison, with the layers that are behind its changes."""
+    worst, rest = comparison.changes[:EXPLAINED_CHANGES], comparison.changes[EXPLAINED_CHANGES:]
+    return replace(comparison, changes=(*(_with_layers(db, change) for change in worst), *rest))
+
+
+def _with_layers(db: Connection, change: Change) -> Change:
+    if not (change.old and change.new and change.deltas):
+        return change
+    builds = change.old.build, change.new.build
+    costs = layer_costs(db, builds)
+    culprits = [
+        found for delta in change.deltas for found in layer_culprits(delta, *map(costs.__getitem__, builds))
+    ]
+    if change.old.cpu_ops != change.new.cpu_ops:
+        culprits += cpu_culprits(*map(placements_of(db, builds).__getitem__, builds))
+    return replace(change, layers=tuple(culprits))
+
+
+def _two_runs(db: Connection, runs: list[Run]) -> list[Run]:
+    if len(runs) == 1:
+        earlier = history.earlier_runs(db, runs[0], 1)
+        # A first run has nothing to regress from, so everything in it counts as added.
+        runs.insert(0, history.read_run(db, earlier[0]) if earlier else replace(runs[0], id=0, entries=()))
+    for run in runs:
+        if not run.finished:
+            raise UsageError(f"Run {run.label} has not finished. Wait for it with: farm wait {run.id}")
+    return runs
+
+
+def _comparable(old: Sequence[Entry], new: Sequence[Entry]) -> Pair:
+    """An artifact can be known under several targets and estimators. Take the two most alike."""
+    if not old or not new:
+        raise UsageError("Both artifacts must have been built for that target.")
+    return max(
+        ((a, b) for a in reversed(old) for b in reversed(new)),
+        key=lambda pair: (pair[0].target_id == pair[1].target_id, pair[0].cycles_by == pair[1].cycles_by),
+    )

@@ -1,0 +1,82 @@
+"""farm diff."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from msgspec.structs import asdict
+
+from farm.cli.common import PATH, with_farm
+from farm.cli.output import Format, format_options, print_csv, print_json, print_text
+from farm.cli.query import target_filter
+from farm.files import write_atomically
+from farm.report import changes
+from farm.spec.records import NO_RUN
+from farm.sweep.compare import DEFAULT_THRESHOLD, METRICS, Change, Comparison
+
+if TYPE_CHECKING:
+    from farm import Farm
+
+threshold_option = click.option(
+    "--threshold",
+    type=lambda text: float(str(text).removesuffix("%")),
+    default=DEFAULT_THRESHOLD,
+    metavar="PERCENT",
+    help="A rise past this is a regression.  [default: 1]",
+)
+
+
+@click.command()
+@click.argument("old", required=False)
+@click.argument("new", required=False)
+@threshold_option
+@target_filter
+@click.option("--markdown", type=PATH, metavar="FILE", help="Also write a table for a pull request.")
+@click.option("--junit", type=PATH, metavar="FILE", help="Also write JUnit XML for a CI server.")
+@format_options
+@with_farm()
+def diff(farm: "Farm", markdown: Path | None, junit: Path | None, format: Format, **what: Any) -> None:
+    """Compare two runs or two artifacts, and exit with 1 on a regression.
+
+    One run, or by default the latest, is compared with the one before it of that name. A run is NAME (its
+    latest), NAME~1 (the one before) or its number.
+
+    \b
+    Example:
+      farm diff nightly~7 nightly --threshold 2 --junit diff.xml
+    """
+    comparison = farm.diff(**what)
+    for path, render in ((markdown, changes.markdown), (junit, changes.junit)):
+        if path:
+            write_atomically(path, render(comparison).encode())
+    if format == "json":
+        counts = {"regressions": len(comparison.regressions), "unchanged": len(comparison.unchanged)}
+        print_json(asdict(comparison) | counts)
+    elif format == "csv":
+        print_csv([dict(_cells(change)) for change in comparison.changes])
+    else:
+        _show(comparison)
+    if comparison.regressions:
+        click.get_current_context().exit(1)
+
+
+def _show(comparison: Comparison) -> None:
+    lines = [changes.summary(comparison)]
+    for change in comparison.changes if comparison.old != NO_RUN else ():
+        cause = changes.cause(change)
+        lines.append(
+            f"{change.model} on {change.target}: {change.verdict}" + (f" ({cause})" if cause else "")
+        )
+        lines += [f"  {effect}" for effect in changes.effects(change)]
+        lines += [f"    {changes.culprit_line(culprit)}" for culprit in change.layers]
+    print_text("\n".join(lines))
+
+
+def _cells(change: Change) -> Iterator[tuple[str, object]]:
+    yield from (("model", change.model), ("target", change.target), ("verdict", change.verdict))
+    yield "causes", " ".join(change.causes)
+    for field in ("status", "artifact", "cycles_by", *METRICS):
+        yield f"old_{field}", getattr(change.old, field, None)
+        yield f"new_{field}", getattr(change.new, field, None)
+    yield "layers", "; ".join(map(changes.culprit_line, change.layers))

@@ -1,0 +1,1 @@
+"""Stored results as tables, HTML pages and firmware sources."""

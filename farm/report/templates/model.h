@@ -1,0 +1,115 @@
+/* Written by `farm get`. Export it again rather than editing it. */
+#ifndef {{ P }}_MODEL_H
+#define {{ P }}_MODEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define {{ P }}_NAME {{ entry.model | literal }}
+#define {{ P }}_TARGET {{ entry.target | literal }}
+#define {{ P }}_ARTIFACT "{{ entry.artifact }}"
+#define {{ P }}_ACCELERATOR "{{ detail.target.accelerator }}"
+#define {{ P }}_NPU_MACS {{ macs }}
+
+/* The Ethos-U driver's build defines these. Pass them to this file too, and a mismatch stops the build. */
+#if {% for other in ("U55", "U65", "U85") if other != family %}defined(ETHOS{{ other }}){{ "" if loop.last else " || " }}{% endfor %}
+
+#if !defined(ETHOS{{ family }})
+#error "This model was compiled for {{ detail.target.accelerator }}, and the firmware is for another NPU"
+#endif
+#endif
+#if defined(ETHOSU_MACS) && ETHOSU_MACS != {{ macs }}
+#error "This model was compiled for {{ detail.target.accelerator }}, and the firmware has another MAC count"
+#endif
+
+/* Align the arena and the fast scratch buffer to this. */
+#define {{ P }}_ALIGNMENT {{ alignment }}
+#define {{ P }}_MODEL_SIZE {{ artifact | length }}u
+/* The tensors, and an estimate of the runtime's own structures. It belongs in {{ detail.target.ports[detail.target.arena_port].kind | upper }}. */
+#define {{ P }}_ARENA_SIZE {{ arena_size }}u
+{% if fast_scratch_size %}
+/* A separate buffer in SRAM, which must be passed to ethosu_init() as its fast memory. */
+{% else %}
+/* This build needs no separate buffer. */
+{% endif %}
+#define {{ P }}_FAST_SCRATCH_SIZE {{ fast_scratch_size }}u
+/* If 1, an inference destroys its input: fill it again before each one. */
+#define {{ P }}_INPUT_OVERWRITTEN {{ detail.input_overwritten | int }}
+
+{% for side, tensors in (("INPUT", exported.inputs), ("OUTPUT", exported.outputs)) %}
+#define {{ P }}_{{ side }}_COUNT {{ tensors | length }}u
+{% for tensor in tensors %}
+{% set name = P ~ "_" ~ side ~ loop.index0 %}
+#define {{ name }}_NAME {{ tensor.name | literal }}
+#define {{ name }}_SIZE {{ tensor.size }}u /* {{ tensor.dtype }} [{{ tensor.shape | join(", ") }}] */
+{% if tensor.scale %}
+#define {{ name }}_SCALE {{ "%.8e" | format(tensor.scale) }}f
+#define {{ name }}_ZERO_POINT ({{ tensor.zero_point }})
+{% endif %}
+{% endfor %}
+
+{% endfor %}
+/* The size to give tflite::MicroMutableOpResolver. */
+#define {{ P }}_OPERATOR_COUNT {{ exported.operators | length }}
+{% if missing %}
+/* TensorFlow Lite Micro has no kernel for these. Give yours to AddCustom() before adding the others. */
+{% for operator in missing %}
+#define {{ P }}_OWN_OPERATOR{{ loop.index0 }} {{ operator | literal }}
+{% endfor %}
+{% endif %}
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+extern const uint8_t {{ p }}_model[{{ P }}_MODEL_SIZE];
+
+/* NULL if the firmware suits this model, and otherwise what is wrong.
+ * `macs_per_cc` is cfg.macs_per_cc from ethosu_get_hw_info(): the base-2 logarithm of the MAC count.
+ * `fast_memory_size` is what ethosu_init() was given. */
+const char *{{ p }}_check_setup(uint32_t macs_per_cc, const void *arena, size_t arena_size, size_t fast_memory_size);
+{% if self_test %}
+
+/* Copy a test input into `data`. Returns 0, or -1 if the index or the size is wrong. */
+int {{ p }}_self_test_fill(size_t input, void *data, size_t size);
+
+/* How many values differ from the simulator's output for the test input, or -1 as above. */
+long {{ p }}_self_test_compare(size_t output, const void *data, size_t size);
+{% endif %}
+
+#ifdef __cplusplus
+}
+
+/* Add every operator of the model to a resolver. False if one is not available. */
+template <class Resolver> bool {{ p }}_add_operators(Resolver &resolver)
+{
+{% for method in methods %}
+    if (resolver.{{ method }}() != 0) return false;
+{% endfor %}
+{% if "AddEthosU" in methods %}
+    /* AddEthosU() also succeeds when the library was built without its Ethos-U kernel. */
+    if (!resolver.FindOp("ethos-u")) return false;
+{% endif %}
+{% for operator in missing %}
+    if (!resolver.FindOp({{ P }}_OWN_OPERATOR{{ loop.index0 }})) return false;
+{% endfor %}
+    return true;
+}
+{% if self_test %}
+
+/* Run the test on a tflite::MicroInterpreter, straight after AllocateTensors(). True if it passes. */
+template <class Interpreter> bool {{ p }}_self_test(Interpreter &interpreter)
+{
+    for (size_t i = 0; i != {{ P }}_INPUT_COUNT; i++) {
+        if ({{ p }}_self_test_fill(i, interpreter.input(i)->data.raw, interpreter.input(i)->bytes) != 0) return false;
+    }
+    if (interpreter.Invoke() != 0) return false;
+    for (size_t i = 0; i != {{ P }}_OUTPUT_COUNT; i++) {
+        if ({{ p }}_self_test_compare(i, interpreter.output(i)->data.raw, interpreter.output(i)->bytes) != 0) return false;
+    }
+    return true;
+}
+{% endif %}
+#endif
+
+#endif

@@ -1,0 +1,40 @@
+"""Phrases that the terminal and the HTML report share."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+
+from farm.spec.build import Placement, Shape
+from farm.spec.records import SOURCES, Detail, Entry
+
+BOUNDS = {"macs": "MACs", "output": "output stage", "sram": "SRAM", "flash": "flash"}
+ESTIMATORS = {"vela": "Vela's estimate", "stream": "estimated from the command stream"}
+PLACES = {"npu": "NPU", "rewritten": "NPU, rewritten", "folded": "folded away", "cpu": "CPU"}
+
+
+def time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC"
+
+
+def shape(dimensions: Shape | None) -> str:
+    return "x".join(map(str, dimensions or ()))
+
+
+def measured(entry: Entry) -> str:
+    return ", ".join(f"{entry.measured(source):,} {source}" for source in SOURCES if entry.measured(source))
+
+
+def on_cpu(placements: Iterable[Placement]) -> str:
+    counts = Counter(placed.operator for placed in placements if placed.where == "cpu")
+    return ", ".join(name if count == 1 else f"{count} {name}" for name, count in counts.items())
+
+
+def provenance(detail: Detail) -> list[tuple[str, str]]:
+    entry = detail.entry
+    return [
+        ("artifact", entry.artifact or ""),
+        ("source", entry.model_sha256 or ""),
+        ("toolchain", f"{entry.toolchain}: Vela {detail.vela_version}, LiteRT {detail.litert_version}"),
+        ("built", f"{time(detail.built_at)} by {detail.built_by}"),
+        *(("note", note) for note in detail.notes),
+    ]

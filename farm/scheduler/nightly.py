@@ -1,0 +1,55 @@
+"""Starting the sweeps whose time has come."""
+
+import logging
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from farm.api.session import Session
+from farm.spec.errors import UsageError
+from farm.spec.records import Schedule
+from farm.store.batches import BACKGROUND, submit
+from farm.store.database import Store
+from farm.store.schedules import list_schedules, now, put_schedule, take_turn
+from farm.sweep.cron import next_firing
+from farm.sweep.manifest import read_manifest
+from farm.toolchain import Toolchain
+
+log = logging.getLogger(__name__)
+
+
+def fire_schedules(farm: Session) -> None:
+    """Submit a run for each schedule that is due.
+
+    A schedule moves on in the transaction that creates its run, so each turn fires once however many
+    schedulers there are. It moves past the present, so the turns missed in downtime make one run.
+    """
+    with farm.store.read() as db:
+        due = list_schedules(db, due_only=True)
+    for schedule in due:
+        _fire(farm.store, farm.toolchain, schedule)
+
+
+def _fire(store: Store, toolchain: Toolchain, due: Schedule) -> None:
+    try:
+        manifest = read_manifest(Path(due.manifest))
+        cron = manifest.required_schedule()
+    except UsageError as error:
+        _skip(store, due, str(error))
+        return
+    requests = manifest.requests()
+    with store.write() as db:
+        next_at = next_firing(cron, now(db))
+        if not take_turn(db, due, next_at):
+            return
+        run = submit(db, toolchain, requests, name=manifest.name, priority=BACKGROUND)
+        put_schedule(db, replace(due, cron=cron, next_at=next_at, last_run=run, last_error=None))
+    log.info("Started run %s@%d", manifest.name, run)
+
+
+def _skip(store: Store, due: Schedule, error: str) -> None:
+    with store.write() as db:
+        next_at = next_firing(due.cron, now(db))
+        if take_turn(db, due, next_at):
+            put_schedule(db, replace(due, next_at=next_at, last_error=error))
+            log.warning("Schedule %s did not run: %s", due.name, error)

@@ -1,0 +1,148 @@
+"""What the store remembers, as queries return it. Times are in UTC."""
+
+from datetime import datetime
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from farm.spec.build import Checks, Estimator, FrontPoint, Layer, Placement, Scheduler
+from farm.spec.jobs import UNFINISHED, State
+from farm.spec.target import Target
+
+# Where cycles were counted, most trusted first: on silicon, or on Arm's Fixed Virtual Platform.
+Source = Literal["board", "fvp"]
+SOURCES: tuple[Source, ...] = get_args(Source)
+
+NO_RUN = "(no earlier run)"
+SHORT_ID = 10  # digits of an artifact's id that tables show
+
+# Fields of Entry. Cycles are ordered within each estimator.
+SORT_KEYS = {
+    "model": ("model", "target"),
+    "target": ("target", "model"),
+    "cycles": ("cycles_by", "cycles"),
+    "sram": ("sram_bytes",),
+    "flash": ("flash_bytes",),
+    "newest": ("request_id",),
+}
+
+
+class Entry(Struct, frozen=True, gc=False):
+    """What came of one model on one target. The fields from `artifact` on are None unless it is "ok"."""
+
+    request_id: int
+    requested_at: datetime
+    model: str
+    target: str
+    mode: str
+    options: str  # JSON
+    status: State
+    error: str | None
+    model_sha256: str | None
+    target_id: str | None
+    toolchain: str
+    artifact: str | None
+    build_id: int | None  # the row of `artifacts`, which has one for each job that arrived at these bytes
+    cycles: int | None
+    cycles_by: Estimator | None
+    board_cycles: int | None
+    fvp_cycles: int | None
+    sram_bytes: int | None
+    arena_bytes: int | None
+    fast_scratch_bytes: int | None
+    flash_bytes: int | None
+    reserve_bytes: int | None
+    npu_ops: int | None
+    cpu_ops: int | None
+    scheduled_by: Scheduler | None
+
+    @property
+    def short_id(self) -> str:
+        return (self.artifact or "")[:SHORT_ID]
+
+    @property
+    def build(self) -> int:
+        assert self.build_id is not None
+        return self.build_id
+
+    def measured(self, source: Source) -> int | None:
+        return self.board_cycles if source == "board" else self.fvp_cycles
+
+
+class Run(Struct, frozen=True):
+    """One sweep of a manifest."""
+
+    id: int
+    name: str
+    created_at: datetime
+    entries: tuple[Entry, ...]
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.id}" if self.id else NO_RUN
+
+    @property
+    def finished(self) -> bool:
+        return not any(entry.status in UNFINISHED for entry in self.entries)
+
+
+class Measurement(Struct, frozen=True):
+    artifact: str
+    cycles: int
+    source: Source = "board"
+    target: str | None = None  # needed only if several targets led to the same bytes
+
+
+class Detail(Struct, frozen=True):
+    """All that is known about one artifact."""
+
+    entry: Entry
+    target: Target
+    vela_version: str
+    litert_version: str
+    built_at: datetime
+    built_by: str | None  # the worker
+    checks: Checks
+    input_overwritten: bool
+    notes: tuple[str, ...]
+    front: tuple[FrontPoint, ...]
+    placements: tuple[Placement, ...]
+    layers: tuple[Layer, ...]
+
+
+class Highlights(Struct, frozen=True):
+    entry: Entry
+    slowest: Layer | None
+    on_cpu: tuple[Placement, ...]
+
+
+class LayerRow(Struct, frozen=True):
+    entry: Entry
+    layer: Layer
+
+
+class LayerCost(Struct, frozen=True, gc=False):
+    """The part of a layer that comparisons need."""
+
+    subgraph: int
+    index: int
+    operator: str
+    name: str
+    cycles: int
+    sram_bytes: int
+
+
+class Schedule(Struct, frozen=True):
+    name: str
+    manifest: str  # an absolute path
+    cron: str
+    next_at: datetime
+    last_run: int | None = None
+    last_error: str | None = None
+
+
+class Rows(Struct, frozen=True):
+    """The answer to a user's SQL."""
+
+    columns: tuple[str, ...]
+    rows: list[tuple[object, ...]]

@@ -1,0 +1,65 @@
+"""The views that docs/database.md promises. They hold no data, so a migration simply makes them anew."""
+
+from sqlalchemy import Connection
+
+from farm.spec.records import SOURCES
+
+
+def _latest_measurement(source: str) -> str:
+    return f"""(
+        SELECT m.cycles FROM measurements m
+        WHERE m.sha256 = a.sha256 AND m.target_id = a.target_id AND m.source = '{source}'
+        ORDER BY m.id DESC LIMIT 1
+    ) AS {source}_cycles"""
+
+
+VIEWS = {
+    "v_results": f"""
+        SELECT r.id AS request_id, b.id AS run_id, b.name AS run, b.created_at AS requested_at,
+            r.model_name AS model, r.target_name AS target, t.accelerator, r.kind AS mode, r.options,
+            CASE WHEN r.cancelled THEN 'cancelled' ELSE j.state END AS status, j.error,
+            r.model_sha256, r.target_id, j.toolchain, a.sha256 AS artifact, a.id AS build_id,
+            a.cycles, a.cycles_by, {", ".join(map(_latest_measurement, SOURCES))},
+            a.sram_bytes, a.arena_bytes, a.fast_scratch_bytes, a.flash_bytes, a.reserve_bytes,
+            a.npu_ops, a.cpu_ops, a.scheduled_by
+        FROM requests r
+        JOIN batches b ON b.id = r.batch_id
+        JOIN jobs j ON j.id = r.job_id
+        LEFT JOIN targets t ON t.id = r.target_id
+        LEFT JOIN artifacts a ON a.job_id = r.job_id AND NOT r.cancelled
+        WHERE r.kind IN ('build', 'tune')
+    """,
+    "v_artifacts": """
+        SELECT * FROM v_results WHERE request_id IN (
+            SELECT max(r.id) FROM requests r JOIN artifacts a ON a.job_id = r.job_id
+            WHERE NOT r.cancelled
+            GROUP BY a.sha256, a.cycles_by, r.model_name, r.target_name, r.target_id
+        )
+    """,
+    "v_layers": """
+        SELECT a.artifact, a.model, a.target, a.cycles_by, a.build_id, l.position, l.subgraph,
+            l.operator_index, l.operator, l.name, l.input_shape, l.output_shape, l.macs, l.cycles,
+            l.sram_bytes, l.bound, l.block, l."cascade"
+        FROM v_artifacts a JOIN layers l ON l.artifact_id = a.build_id
+    """,
+    "v_runs": """
+        SELECT run_id, run, requested_at, count(*) AS results,
+            count(CASE WHEN status = 'ok' THEN 1 END) AS ok,
+            count(CASE WHEN status = 'no_fit' THEN 1 END) AS no_fit,
+            count(CASE WHEN status = 'failed' THEN 1 END) AS failed
+        FROM v_results WHERE run IS NOT NULL GROUP BY run_id, run, requested_at
+    """,
+    "v_measurements": """
+        SELECT sha256 AS artifact, target_id, source, cycles, created_at AS measured_at FROM measurements
+    """,
+}
+
+
+def create_views(db: Connection) -> None:
+    for name, query in VIEWS.items():
+        db.exec_driver_sql(f"CREATE VIEW {name} AS {query}")
+
+
+def drop_views(db: Connection) -> None:
+    for name in reversed(VIEWS):
+        db.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")

@@ -1,0 +1,1 @@
+"""Manifests, stored runs, and comparisons between them."""

@@ -1,0 +1,155 @@
+"""What counts as a change between two results, and what counts as a regression."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from farm.spec.errors import UsageError
+from farm.spec.records import SOURCES, Entry
+
+DEFAULT_THRESHOLD = 1.0  # percent
+
+# In the order that they are listed. "changed" is within the threshold, or cannot be judged.
+Verdict = Literal["regressed", "improved", "changed", "added", "removed"]
+_VERDICTS = ("regressed", "improved", "changed", "added", "removed")
+
+
+class Metric(Struct, frozen=True):
+    """A field of Entry. Less is better in all of them."""
+
+    field: str
+    label: str
+    exact: bool = False  # every change is past the threshold
+
+
+METRICS = {
+    metric.field: metric
+    for metric in (
+        Metric("cycles", "cycles"),
+        Metric("board_cycles", "cycles on the board"),
+        Metric("fvp_cycles", "cycles on the FVP"),
+        Metric("sram_bytes", "SRAM bytes"),
+        Metric("arena_bytes", "arena bytes"),
+        Metric("flash_bytes", "flash bytes"),
+        Metric("cpu_ops", "CPU operators", exact=True),
+    )
+}
+_CAUSES = {"model": "model_sha256", "target": "target_id", "options": "options", "toolchain": "toolchain"}
+
+
+class Delta(Struct, frozen=True):
+    metric: str
+    old: int
+    new: int
+    percent: float | None  # None from 0
+    significant: bool  # past the threshold, and not overruled by a measurement
+
+
+class Culprit(Struct, frozen=True):
+    """An operator of the source model that is behind a change."""
+
+    metric: str
+    index: int
+    operator: str
+    name: str
+    old: int | None  # None if only one side has it
+    new: int | None
+
+
+class Change(Struct, frozen=True):
+    model: str
+    target: str
+    verdict: Verdict
+    old: Entry | None
+    new: Entry | None
+    causes: tuple[str, ...] = ()  # which of model, target, options and toolchain differ
+    deltas: tuple[Delta, ...] = ()
+    note: str | None = None
+    layers: tuple[Culprit, ...] = ()
+
+
+class Comparison(Struct, frozen=True):
+    old: str
+    new: str
+    threshold: float
+    changes: tuple[Change, ...]  # worst first
+    unchanged: tuple[tuple[str, str], ...]  # model and target
+
+    @property
+    def regressions(self) -> list[Change]:
+        return [change for change in self.changes if change.verdict == "regressed"]
+
+
+Pair = tuple[Entry | None, Entry | None]
+
+
+def pair_by_name(old: Iterable[Entry], new: Iterable[Entry]) -> list[Pair]:
+    before, after = ({(entry.model, entry.target): entry for entry in side} for side in (old, new))
+    return [(before.get(key), after.get(key)) for key in after | before]
+
+
+def compare(old: str, new: str, pairs: Sequence[Pair], threshold: float) -> Comparison:
+    """Judge each pair. `old` and `new` label the two sides."""
+    if not 0 <= threshold < math.inf:
+        raise UsageError("The threshold is a percentage, and must be 0 or more.")
+    changes = [_change(*pair, threshold) for pair in pairs]
+    return Comparison(
+        old,
+        new,
+        threshold,
+        tuple(sorted(filter(_differs, changes), key=_severity)),
+        tuple((change.model, change.target) for change in changes if not _differs(change)),
+    )
+
+
+def _change(old: Entry | None, new: Entry | None, threshold: float) -> Change:
+    if old is None or new is None:
+        only = old or new
+        assert only
+        return Change(only.model, only.target, "added" if new else "removed", old, new)
+    causes = tuple(cause for cause, field in _CAUSES.items() if getattr(old, field) != getattr(new, field))
+    if old.mode != new.mode and "options" not in causes:
+        causes += ("options",)
+    if old.status != "ok" or new.status != "ok":
+        verdict: Verdict = (
+            "regressed" if old.status == "ok" else "improved" if new.status == "ok" else "changed"
+        )
+        return Change(new.model, new.target, verdict, old, new, causes)
+
+    deltas = tuple(_deltas(old, new, threshold))
+    rises = {delta.new > delta.old for delta in deltas if delta.significant}
+    verdict = "regressed" if True in rises else "improved" if rises else "changed"
+    note = None
+    if old.cycles_by != new.cycles_by:
+        note = f"estimated cycles are not compared: the estimators are {old.cycles_by} and {new.cycles_by}"
+    return Change(new.model, new.target, verdict, old, new, causes, deltas, note)
+
+
+def _deltas(old: Entry, new: Entry, threshold: float) -> Iterable[Delta]:
+    measured = [f"{source}_cycles" for source in SOURCES if old.measured(source) and new.measured(source)]
+    decides_speed = (*measured, "cycles")[0]
+    for field, metric in METRICS.items():
+        before, after = getattr(old, field), getattr(new, field)
+        if before is None or after is None or before == after:
+            continue
+        if field == "cycles" and old.cycles_by != new.cycles_by:
+            continue
+        if field == "arena_bytes" and after - before == (new.sram_bytes or 0) - (old.sram_bytes or 0):
+            continue  # the arena is in SRAM, so it would be said twice
+        past = metric.exact or 100 * abs(after - before) > threshold * before
+        overruled = field.endswith("cycles") and field != decides_speed
+        percent = round(100 * (after - before) / before, 2) if before else None
+        yield Delta(field, before, after, percent, past and not overruled)
+
+
+def _differs(change: Change) -> bool:
+    if change.old is None or change.new is None:
+        return True
+    return change.old.status != change.new.status or bool(change.deltas or change.note)
+
+
+def _severity(change: Change) -> tuple[int, float]:
+    sizes = [math.inf if delta.percent is None else abs(delta.percent) for delta in change.deltas]
+    return _VERDICTS.index(change.verdict), -max(sizes, default=math.inf)

@@ -1,0 +1,217 @@
+"""A sweep's TOML manifest, read into the builds that it asks for."""
+
+import fnmatch
+import glob
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
+
+from farm.api.building import build_request
+from farm.spec.errors import UsageError
+from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
+from farm.spec.request import Model, Request
+from farm.spec.spelling import unknown
+from farm.spec.text import read_text
+from farm.sweep.cron import check_cron
+from farm.targets import BUILTIN_TARGETS, NamedTarget, parse_size, vela_target
+
+Size = int | str
+Names = Annotated[list[str], Meta(min_length=1)]
+Table = TypeVar("Table", bound=Struct)
+
+
+class _Settings(Struct, frozen=True, kw_only=True):
+    """What can be set for the whole sweep, and again for one model."""
+
+    targets: Names | None = None
+    mode: Literal["tune", "build"] | None = None
+    sram: Size | None = None
+    flash: Size | None = None
+    reserve: Size | None = None
+    int_io: bool | None = None
+    verify: bool | None = None
+    goal: Goal | None = None
+    scheduler: Literal["any", "vela"] | None = None
+    keep_input: bool | None = None
+    optimise: Literal["Performance", "Size"] | None = None
+
+
+_ONLY_IN_MODE = {"goal": "tune", "scheduler": "tune", "keep_input": "tune", "optimise": "build"}
+
+
+class _Document(_Settings, frozen=True, kw_only=True):
+    models: Names
+    name: Annotated[str, Meta(min_length=1, max_length=200)] | None = None
+    schedule: str | None = None
+    overrides: dict[str, dict[str, Any]] = {}
+    custom_targets: dict[str, dict[str, Any]] = {}
+
+
+class _CustomTarget(Struct, frozen=True):
+    accelerator: str
+    config: str | list[str] = []
+    system_config: str | None = None
+    memory_mode: str | None = None
+    sram: Size | None = None
+
+
+class Item(Struct, frozen=True):
+    """One model on one target."""
+
+    model: Path
+    target: NamedTarget
+    options: BuildOptions | TuneOptions
+
+
+class Manifest(Struct, frozen=True):
+    path: Path
+    name: str
+    schedule: str | None
+    items: tuple[Item, ...]
+
+    def requests(self) -> list[Request]:
+        """The items, with each model read as it is now."""
+        models = {path: Model.read(path) for path in {item.model for item in self.items}}
+        return [build_request(models[item.model], item.target, item.options) for item in self.items]
+
+    def required_schedule(self) -> str:
+        if self.schedule is None:
+            raise UsageError(f'{self.path} has no schedule. Add a line such as: schedule = "0 2 * * *"')
+        return self.schedule
+
+
+def read_manifest(path: Path) -> Manifest:
+    """Read a manifest and find its models. Any mistake in it raises UsageError."""
+    path = path.absolute()
+    text = read_text(path)
+    try:
+        document = _convert(_parse(text), _Document)
+        if document.schedule is not None:
+            check_cron(document.schedule)
+        items = tuple(_items(document, path.parent))
+    except UsageError as error:
+        raise UsageError(f"{path.name}: {error}") from None
+    return Manifest(path, document.name or path.stem, document.schedule, items)
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise UsageError("Its values are nested too deeply.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = " In paths, write / in place of \\." if "\\" in text else ""
+        raise UsageError(f"Not valid TOML: {error}.{hint}") from None
+
+
+def _convert(table: dict[str, Any], kind: type[Table], where: str = "") -> Table:
+    for key in table:
+        if key not in kind.__struct_fields__:
+            raise UsageError(where + unknown("key", key, kind.__struct_fields__))
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{where}{str(error).replace('$.', '')}.") from None
+
+
+def _items(document: _Document, folder: Path) -> Iterable[Item]:
+    models = _find_models(document.models, folder)
+    targets = BUILTIN_TARGETS | {
+        name.lower(): _custom_target(name, table, folder) for name, table in document.custom_targets.items()
+    }
+    settings = dict.fromkeys(models, document)
+    for pattern, table in document.overrides.items():
+        override = _convert(table, _Settings, f"[overrides.{pattern}]: ")
+        changed = {key: value for key, value in asdict(override).items() if value is not None}
+        matching = [pattern] if pattern in models else fnmatch.filter(models, pattern)
+        if not matching:
+            raise UsageError(f"[overrides]: {unknown('model', pattern, models)}")
+        settings |= {name: replace(settings[name], **changed) for name in matching}
+    _check_modes(settings.values())
+
+    for name, model in models.items():
+        chosen = settings[name]
+        if chosen.targets is None:
+            raise UsageError('`targets` is missing. Add a line such as targets = ["ethos-u55-128"].')
+        for target_name in dict.fromkeys(map(str.lower, chosen.targets)):
+            if target_name not in targets:
+                raise UsageError(unknown("target", target_name, targets))
+            yield Item(model, targets[target_name], _options(chosen))
+
+
+def _find_models(patterns: Iterable[str], folder: Path) -> dict[str, Path]:
+    """Models by name. A file that is named outright but missing is kept, so that it fails alone."""
+    models: dict[str, Path] = {}
+    for pattern in patterns:
+        for path in _expand(pattern.replace("\\", "/"), folder):
+            if models.setdefault(path.stem, path).resolve() != path.resolve():
+                raise UsageError(
+                    f"{models[path.stem]} and {path} are both called {path.stem!r}. "
+                    "Runs follow a model by its name, so rename one."
+                )
+    return models
+
+
+def _expand(pattern: str, folder: Path) -> list[Path]:
+    literal = folder / pattern
+    if literal.is_dir():
+        found = [path for path in literal.iterdir() if path.suffix.lower() == ".tflite"]
+    elif literal.exists() or not glob.has_magic(pattern):
+        return [literal]
+    else:
+        # Path.glob refuses absolute patterns.
+        found = [folder / match for match in glob.glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207
+    files = sorted(path for path in found if not path.is_dir())
+    if not files:
+        raise UsageError(f"No model matches {pattern!r}. Paths start at the manifest's folder, {folder}.")
+    return files
+
+
+def _custom_target(name: str, table: dict[str, Any], folder: Path) -> NamedTarget:
+    where = f"[custom_targets.{name}]: "
+    if name.lower() in BUILTIN_TARGETS:
+        raise UsageError(f"{where}A built-in target has this name. Choose another.")
+    if not name or name.startswith(".") or set(name) & set("/\\:"):
+        raise UsageError(f"{where}A target's name is also a folder's: no leading dot, and no /, \\ or :.")
+    custom = _convert(table, _CustomTarget, where)
+    configs = [custom.config] if isinstance(custom.config, str) else custom.config
+    resolved = vela_target(
+        custom.accelerator,
+        [config.replace("\\", "/") for config in configs],
+        custom.system_config,
+        custom.memory_mode,
+        folder=folder,
+    )
+    return replace(resolved, name=name, sram=_size(custom.sram))
+
+
+def _check_modes(per_model: Iterable[_Settings]) -> None:
+    """Refuse a setting that no model's mode would read."""
+    for key, mode in _ONLY_IN_MODE.items():
+        modes = {settings.mode or "tune" for settings in per_model if getattr(settings, key) is not None}
+        if modes and mode not in modes:
+            raise UsageError(f'`{key}` has an effect only with mode = "{mode}".')
+
+
+def _options(settings: _Settings) -> BuildOptions | TuneOptions:
+    limits = Limits(_size(settings.sram), _size(settings.flash), _size(settings.reserve))
+    int_io, verify = bool(settings.int_io), bool(settings.verify)
+    if settings.mode == "build":
+        return BuildOptions(limits, VelaOptions(settings.optimise or "Performance"), int_io, verify)
+    return TuneOptions(
+        limits,
+        goal=settings.goal or "cycles",
+        scheduler=settings.scheduler or "any",
+        keep_input=bool(settings.keep_input),
+        int_io=int_io,
+        verify=verify,
+    )
+
+
+def _size(size: Size | None) -> int | None:
+    return None if size is None else parse_size(size)
