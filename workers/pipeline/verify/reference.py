@@ -1,4 +1,4 @@
-"""Run a model on LiteRT's reference kernels."""
+"""Run a model on the reference kernels: LiteRT's, or TensorFlow Lite Micro's where that is installed."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,23 +8,27 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from farm.spec.errors import ModelError
+from workers.pipeline.graph.read import read_model
 from workers.pipeline.verify.samples import Array, Sample, TensorSpec
+
+_MICRO_ARENA_SPARE = 1 << 20
 
 
 class CannotRunError(ModelError):
-    """The reference kernels refuse this model."""
+    """The reference kernels refuse this model, or this input."""
 
 
 class Reference:
-    """One loaded model. Its state carries over from each invocation to the next."""
+    """A model loaded in LiteRT. Its state carries over from each invocation to the next."""
 
-    def __init__(self, model: bytes, keep_tensors: bool = False) -> None:
-        """With `keep_tensors`, `tensor` can read intermediate results too."""
+    def __init__(self, model: bytes) -> None:
+        for operator in read_model(model).operators():
+            # LiteRT takes the state for 16-bit, and writes beyond its end.
+            if operator.kind == "SVDF" and operator.inputs[-1].dtype == "int8":
+                raise CannotRunError("LiteRT has no SVDF with 8-bit state")
         with _refusals():
             self._interpreter = Interpreter(
-                model_content=model,
-                experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
-                experimental_preserve_all_tensors=keep_tensors,
+                model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
             )
             self._interpreter.allocate_tensors()
         self._inputs = self._interpreter.get_input_details()
@@ -39,13 +43,29 @@ class Reference:
             for details, values in zip(self._inputs, sample, strict=True):
                 self._interpreter.set_tensor(details["index"], values)
             self._interpreter.invoke()
-        return [self.tensor(details["index"]) for details in self._outputs]
+            return [self._interpreter.get_tensor(details["index"]) for details in self._outputs]
 
-    def tensor(self, index: int) -> Array:
-        """A copy of a tensor of the first subgraph, as the last invocation left it."""
+
+class MicroReference:
+    """The same in TensorFlow Lite Micro. It is optional, so nothing that shapes an artifact may use it."""
+
+    def __init__(self, model: bytes) -> None:
+        try:
+            from tflite_micro.python.tflite_micro import runtime
+        except ImportError:
+            raise CannotRunError("tflite-micro is not installed") from None
+        graph = read_model(model).main
+        self._output_count = len(graph.outputs)
+        arena_size = 4 * sum(tensor.nbytes for tensor in graph.tensors) + _MICRO_ARENA_SPARE
         with _refusals():
-            values: Array = self._interpreter.get_tensor(index)
-        return values
+            self._interpreter = runtime.Interpreter.from_bytes(model, arena_size=arena_size)
+
+    def invoke(self, sample: Sample) -> list[Array]:
+        with _refusals():
+            for index, values in enumerate(sample):
+                self._interpreter.set_input(values, index)
+            self._interpreter.invoke()
+            return [self._interpreter.get_output(index).copy() for index in range(self._output_count)]
 
 
 def run_model(model: bytes, samples: Sequence[Sample]) -> list[list[Array]]:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.pipeline.graph.model import Tensor
+
 Array = NDArray[Any]
 Sample = list[Array]  # one array for each input of a model
 
@@ -15,6 +17,28 @@ class TensorSpec(NamedTuple):
     dtype: np.dtype[Any]
     scale: float = 0.0  # 0 when the tensor is not quantised
     zero_point: int = 0
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "TensorSpec":
+        spec, quantization = cls(tensor.shape, np.dtype(tensor.dtype)), tensor.quantization
+        return (
+            spec._replace(scale=quantization.scale, zero_point=quantization.zero_point)
+            if quantization
+            else spec
+        )
+
+
+def convert(values: Array, source: TensorSpec, target: TensorSpec) -> Array:
+    """The same real numbers, in the target's type and shape."""
+    if source.dtype != target.dtype:
+        if source.dtype.kind != "f":
+            values = (values.astype(np.float64) - source.zero_point) * (source.scale or 1)
+        if target.dtype.kind != "f":
+            steps, limits = values / (target.scale or 1), np.iinfo(target.dtype)
+            values = np.clip(
+                np.trunc(steps + np.copysign(0.5, steps)) + target.zero_point, limits.min, limits.max
+            )
+    return np.asarray(values, target.dtype).reshape(target.shape)
 
 
 def random_sample(specs: Sequence[TensorSpec], seed: int) -> Sample:

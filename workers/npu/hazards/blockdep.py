@@ -1,0 +1,98 @@
+"""BLOCKDEP is all that keeps a kernel from reading what the kernel before it has yet to write.
+
+A kernel works through jobs: depth first, then width, then height. With BLOCKDEP n, its job i from the
+start may run before the previous kernel's block j from the end is written, whenever i + j < n.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from workers.npu.accelerators import Accelerator, Shape
+from workers.npu.commands import FeatureMap, Kernel, Kind, Storage
+from workers.npu.hazards.access import Access, Box, map_accesses, overlap
+from workers.npu.hazards.buffers import input_block_depth, sums_channels
+from workers.npu.weights.order import WeightLayout, _order
+
+
+def blockdep_faults(previous: Kernel, kernel: Kernel, accelerator: Accelerator) -> Iterator[str]:
+    safe = _highest_safe(previous, kernel, accelerator)
+    if kernel.blockdep > safe:
+        yield f"has BLOCKDEP {kernel.blockdep}, but the kernel before it allows at most {safe}"
+
+
+def _highest_safe(previous: Kernel, kernel: Kernel, accelerator: Accelerator) -> int:
+    """The answer is exact only where it is below the kernel's own BLOCKDEP."""
+    limit = kernel.blockdep
+    if accelerator.tables_share_banks and previous.table and not kernel.table:
+        return 0  # this kernel's buffers would overwrite the table
+    if not limit or previous.ofm.storage is not Storage.MEMORY:
+        return limit
+    written = map_accesses(previous.ofm)
+    inputs = [each for each in kernel.inputs if overlap(map_accesses(each), written)]
+    if not inputs:
+        return limit
+    if previous.arithmetic.reverse is not None or previous.arithmetic.transpose != (0, 1, 2):
+        return 0  # its blocks do not land in order
+    last_blocks = [
+        map_accesses(previous.ofm, box) for box in islice(_blocks(previous, backwards=True), limit)
+    ]
+    for i, job in enumerate(islice(_jobs(kernel, inputs, accelerator), limit)):
+        limit = next(
+            (i + j for j, block in enumerate(last_blocks) if i + j < limit and overlap(job, block)), limit
+        )
+    return limit
+
+
+def _blocks(kernel: Kernel, backwards: bool = False) -> Iterator[Box]:
+    rows, columns, slices = (
+        range(0, size, step)[:: -1 if backwards else 1]
+        for size, step in zip(kernel.shape, kernel.block, strict=True)
+    )
+    return (Box(y, x, c, kernel.block) for y in rows for x in columns for c in slices)
+
+
+def _jobs(kernel: Kernel, inputs: list[FeatureMap], accelerator: Accelerator) -> Iterator[list[Access]]:
+    """What each job reads."""
+    for block in _blocks(kernel):
+        window = _input_window(kernel, block)
+        for box in _depth_slices(kernel, window, accelerator):
+            yield [access for each in inputs for access in map_accesses(each, _broadcast(box, each, kernel))]
+
+
+def _input_window(kernel: Kernel, block: Box) -> Box:
+    if kernel.arithmetic.resize:
+        rows, columns = (
+            (max(start * axis.step + axis.offset, 0) // axis.unit, (size - 1) * axis.step // axis.unit + 1)
+            for axis, start, size in zip(kernel.arithmetic.resize, block[:2], block.shape[:2], strict=True)
+        )
+        return Box(rows[0], columns[0], block.front, Shape(rows[1], columns[1], block.shape.depth))
+    window = kernel.window
+    top, left = block.top * window.stride_y - window.pad_top, block.left * window.stride_x - window.pad_left
+    height, width = window.reach(block.shape.height, block.shape.width)
+    if window.upscale:
+        height, width = (top + height + 1) // 2 - top // 2, (left + width + 1) // 2 - left // 2
+        top, left = top // 2, left // 2
+    return Box(top, left, block.front, Shape(height, width, block.shape.depth))
+
+
+def _depth_slices(kernel: Kernel, window: Box, accelerator: Accelerator) -> Iterator[Box]:
+    """A kernel that sums over channels has one job for each slice of its input's depth."""
+    if not sums_channels(kernel):
+        yield window
+        return
+    if accelerator.family == "u85":
+        depth = _order(WeightLayout.of(kernel, accelerator)).input_block
+    else:
+        depth = input_block_depth(kernel)
+    for front in range(0, kernel.ifm.shape.depth, depth):
+        yield Box(window.top, window.left, front, window.shape._replace(depth=depth))
+
+
+def _broadcast(box: Box, feature_map: FeatureMap, kernel: Kernel) -> Box:
+    """Every job reads the one row, column or channel of an input that has only one."""
+    if kernel.kind is not Kind.ELEMENTWISE:
+        return box
+    top, left, front = (
+        0 if size == 1 else start for start, size in zip(box[:3], feature_map.shape, strict=True)
+    )
+    return Box(top, left, front, box.shape)

@@ -1,0 +1,69 @@
+"""Walk a command stream, and apply every rule to each operation."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
+
+from workers.npu.accelerators import Accelerator
+from workers.npu.commands import Command, Dma, Kernel, Storage
+from workers.npu.hazards.access import Bytes
+from workers.npu.hazards.blockdep import blockdep_faults
+from workers.npu.hazards.buffers import buffer_faults
+from workers.npu.hazards.layout import dma_layout_faults, kernel_layout_faults, self_overlap_faults
+from workers.npu.hazards.memory import Memory
+from workers.npu.hazards.operation import Operation, dma_operation, kernel_operation
+from workers.npu.hazards.queues import Queues
+
+
+def find_hazards(
+    commands: Iterable[Command], accelerator: Accelerator, states: Mapping[int, Bytes]
+) -> Iterator[str]:
+    """A description of each hazard, in stream order. Kernels and DMAs are each numbered from 0.
+
+    `states` says which bytes of each region hold a value (see `Memory`), and is updated along the way.
+    """
+    walk = _Walk(accelerator, states)
+    kernels, dmas = count(), count()
+    for command in commands:
+        if isinstance(command, Kernel):
+            operation = kernel_operation(command, next(kernels), accelerator)
+            faults = walk.kernel_faults(command, operation)
+        elif isinstance(command, Dma):
+            operation = dma_operation(command, next(dmas))
+            faults = walk.dma_faults(command, operation)
+        else:
+            walk.queues.wait(command)
+            continue
+        # The other rules take for granted that an operation stays inside its regions.
+        for fault in list(walk.memory.range_faults(operation)) or faults:
+            yield f"{operation.label} (word {command.offset}) {fault}"
+
+
+class _Walk:
+    def __init__(self, accelerator: Accelerator, states: Mapping[int, Bytes]) -> None:
+        self.memory = Memory(states, accelerator)
+        self.queues = Queues(accelerator)
+        self._accelerator = accelerator
+        self._previous: Kernel | None = None  # the last to write memory
+        self._in_chain = False
+
+    def kernel_faults(self, kernel: Kernel, operation: Operation) -> Iterator[str]:
+        yield from kernel_layout_faults(kernel)
+        yield from buffer_faults(kernel, self._accelerator)
+        yield from self_overlap_faults(kernel, operation)
+        yield from self.memory.unwritten_reads(operation)
+        yield from self.queues.start_kernel(operation, self._in_chain)
+        if self._previous:
+            yield from blockdep_faults(self._previous, kernel, self._accelerator)
+        self.memory.store(operation)
+        self._in_chain = kernel.ofm.storage is Storage.CHAINED
+        if not self._in_chain:
+            self._previous = kernel
+
+    def dma_faults(self, dma: Dma, operation: Operation) -> Iterator[str]:
+        yield from dma_layout_faults(dma, self._accelerator)
+        yield from self.queues.start_dma(operation)
+        if dma.counts == (1, 1) and dma.index is None:
+            self.memory.copy(operation.reads[0], operation.writes[0])
+        else:
+            yield from self.memory.unwritten_reads(operation)
+            self.memory.store(operation)

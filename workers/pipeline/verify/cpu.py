@@ -1,0 +1,54 @@
+"""Run CPU operators one at a time, each as a model of its own on the reference kernels."""
+
+import zlib
+from contextlib import suppress
+from dataclasses import replace
+
+from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
+from workers.pipeline.graph.write import write_model
+from workers.pipeline.verify.reference import CannotRunError, MicroReference, Reference
+from workers.pipeline.verify.samples import Array, TensorSpec, random_sample
+
+
+def fed_inputs(operator: Operator) -> list[Tensor]:
+    """The inputs that come from the arena. An operator keeps its own variables."""
+    return [tensor for tensor in operator.inputs if not tensor.is_constant and not tensor.is_variable]
+
+
+def stand_in(tensor: Tensor, invocation: int) -> Array:
+    """Seeded values in place of a result, the same in every file that has this tensor."""
+    return random_sample([TensorSpec.of(tensor)], zlib.crc32(tensor.name.encode(), invocation))[0]
+
+
+class CpuKernels:
+    def __init__(self) -> None:
+        self._loaded: dict[Operator, Reference | MicroReference | None] = {}
+
+    @property
+    def missing(self) -> list[Operator]:
+        """The operators met so far that no reference has a kernel for."""
+        return [operator for operator, kernel in self._loaded.items() if kernel is None]
+
+    def run(self, operator: Operator, inputs: dict[Tensor, Array]) -> list[Array] | None:
+        """None if there is no kernel. Raises `CannotRunError` if the kernel refuses these values."""
+        if operator not in self._loaded:
+            self._loaded[operator] = _load(operator)
+        kernel = self._loaded[operator]
+        return kernel.invoke(list(inputs.values())) if kernel else None
+
+
+def _load(operator: Operator) -> Reference | MicroReference | None:
+    alone = replace(operator, inputs=[_repaired(tensor) for tensor in operator.inputs])
+    model = write_model(Model([Subgraph(list(dict.fromkeys(fed_inputs(alone))), alone.outputs, [alone])]))
+    for reference in (Reference, MicroReference):
+        with suppress(CannotRunError):
+            return reference(model)
+    return None
+
+
+def _repaired(tensor: Tensor) -> Tensor:
+    """Old converters gave a bias the quantised axis of its weights, which only LiteRT refuses."""
+    quantization = tensor.quantization
+    if not tensor.is_constant or not quantization or quantization.axis < len(tensor.shape):
+        return tensor
+    return replace(tensor, quantization=replace(quantization, axis=0))

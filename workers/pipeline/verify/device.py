@@ -1,0 +1,127 @@
+"""Run a whole file as a device would: streams in the simulator, the rest on the reference kernels."""
+
+import numpy as np
+
+from workers.npu.errors import NpuError
+from workers.npu.simulator import simulate
+from workers.pipeline.graph.model import Operator, Subgraph, Tensor
+from workers.pipeline.verify.arena import Arena
+from workers.pipeline.verify.cpu import CpuKernels, fed_inputs, stand_in
+from workers.pipeline.verify.program import Program, Stream
+from workers.pipeline.verify.reference import CannotRunError
+from workers.pipeline.verify.samples import Array, Sample
+
+MAX_LOOP_TURNS = 10_000
+
+
+class Watcher:
+    """Sees values just before they are stored. What it returns, if anything, is stored instead."""
+
+    def kernel(self, number: int, values: Array) -> Array | None:
+        """A kernel's OFM, by row, column and channel."""
+        return None
+
+    def tensor(self, tensor: Tensor, values: Array) -> Array | None:
+        """A result of an operator of the file."""
+        return None
+
+
+class Device:
+    """State carries over from each invocation to the next."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.arena = Arena(program.model)
+        self.cpu = CpuKernels()
+        self.invocations = 0
+        self._watcher = Watcher()
+        self._handles: dict[Tensor, Array] = {}  # a resource is the name of a variable, and takes no memory
+        self._resources: dict[str, Array] = {}
+        for tensor in program.model.tensors():
+            if (
+                tensor.is_variable
+                and tensor.quantization
+                and tensor.dtype == "int8"
+                and not tensor.is_constant
+            ):
+                self.arena.write(tensor, np.full(tensor.shape, tensor.quantization.zero_point))
+
+    def invoke(self, sample: Sample, watcher: Watcher | None = None, subgraph: int = 0) -> list[Array]:
+        """Raises `NpuError` from a stream, and `CannotRunError` from a CPU operator."""
+        self._watcher = watcher or Watcher()
+        outputs = self._run_graph(self.program.model.subgraphs[subgraph], sample)
+        self.invocations += 1
+        return outputs
+
+    def _run_graph(self, graph: Subgraph, inputs: list[Array]) -> list[Array]:
+        for tensor, values in zip(graph.inputs, inputs, strict=True):
+            self._write(tensor, values)
+        for operator in graph.operators:
+            if stream := self.program.streams.get(operator):
+                self._run_stream(stream)
+                results = {tensor: self._read(tensor) for tensor in stream.completes}
+            else:
+                results = dict(zip(operator.outputs, self.run_cpu(operator), strict=True))
+            for tensor, values in results.items():
+                replacement = self._watcher.tensor(tensor, values)
+                self._write(tensor, values if replacement is None else replacement)
+        return [self._read(tensor) for tensor in graph.outputs]
+
+    def _run_stream(self, stream: Stream) -> None:
+        def observe(index: int, values: Array) -> Array | None:
+            return self._watcher.kernel(stream.first_kernel + index, values)
+
+        try:
+            with self.arena.regions(stream.npu, stream.payload.separate_io) as regions:
+                simulate(stream.commands, stream.payload.accelerator, regions, observe)
+        except NpuError as error:
+            if error.kernel is not None:
+                error.kernel += stream.first_kernel
+            raise
+
+    def run_cpu(self, operator: Operator) -> list[Array]:
+        if operator.kind in ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"):
+            return self._run_resource_operator(operator)
+        if operator.kind in ("CALL_ONCE", "IF", "WHILE"):
+            return self._run_control_flow(operator)
+        outputs = self.cpu.run(operator, {tensor: self._read(tensor) for tensor in fed_inputs(operator)})
+        return (
+            [stand_in(tensor, self.invocations) for tensor in operator.outputs]
+            if outputs is None
+            else outputs
+        )
+
+    def _run_resource_operator(self, operator: Operator) -> list[Array]:
+        if operator.kind == "VAR_HANDLE":
+            return [np.array(repr((operator.options.container or b"", operator.options.sharedName)))]
+        name = str(self._read(operator.inputs[0]))
+        if operator.kind == "ASSIGN_VARIABLE":
+            self._resources[name] = self._read(operator.inputs[1])
+            return []
+        tensor = operator.outputs[0]
+        return [self._resources.get(name, np.zeros(tensor.shape, tensor.dtype))]
+
+    def _run_control_flow(self, operator: Operator) -> list[Array]:
+        graphs, options = self.program.model.subgraphs, operator.options
+        values = [self._read(tensor) for tensor in operator.inputs]
+        if operator.kind == "CALL_ONCE":
+            return [] if self.invocations else self._run_graph(graphs[options.initSubgraphIndex], [])
+        if operator.kind == "IF":
+            branch = options.thenSubgraphIndex if values[0].all() else options.elseSubgraphIndex
+            return self._run_graph(graphs[branch], values[1:])
+        for _ in range(MAX_LOOP_TURNS):
+            if not self._run_graph(graphs[options.condSubgraphIndex], values)[0].all():
+                return values
+            values = self._run_graph(graphs[options.bodySubgraphIndex], values)
+        raise CannotRunError(f"a WHILE loop has not ended after {MAX_LOOP_TURNS:,} turns")
+
+    def _read(self, tensor: Tensor) -> Array:
+        return self._handles[tensor] if tensor.dtype == "resource" else self.arena.read(tensor)
+
+    def _write(self, tensor: Tensor, values: Array) -> None:
+        if tensor.dtype == "resource":
+            self._handles[tensor] = values
+        elif values.size != tensor.size:
+            raise CannotRunError(f"{tensor.name!r} takes the shape {list(values.shape)} only at run time")
+        else:
+            self.arena.write(tensor, values)

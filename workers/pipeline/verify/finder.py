@@ -1,0 +1,181 @@
+"""Work out, from its values alone, which part of which expected tensor a kernel has computed.
+
+A command stream has no names. But a kernel's output is a whole tensor, perhaps reshaped, or else some of
+its rows and channels, and on a random input no other window of any tensor comes near it.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from workers.pipeline.verify.samples import Array
+
+_PROBED_COLUMNS = 8
+_PATIENCE = 32  # pieces of one shape in a row that are nowhere; a transpose can have thousands
+_FEWEST_TO_RESEMBLE = 4
+
+
+class Place(NamedTuple):
+    """Where a piece starts in an expected tensor, seen as rows of the piece's width and `depth` channels."""
+
+    tensor: int
+    depth: int
+    row: int
+    channel: int
+
+    def window(self, values: Array, piece: Array) -> Array:
+        height, width, depth = piece.shape
+        rows = values.reshape(-1, width, self.depth)
+        return rows[self.row : self.row + height, :, self.channel : self.channel + depth]
+
+
+class Match(NamedTuple):
+    places: list[Place]  # several if they are equally near
+    expected: Array
+    errors: Array  # absolute
+
+    @property
+    def resembles(self) -> bool:
+        """Whether the piece is much nearer to the window than a guess that knew only its middle value."""
+        if not self.errors.any():
+            return True
+        spread = distance(self.expected, np.median(self.expected).astype(self.expected.dtype))
+        return self.errors.size >= _FEWEST_TO_RESEMBLE and bool(4 * self.errors.sum() < spread.sum())
+
+
+def distance(first: Array, second: Array) -> Array:
+    if first.dtype.kind in "iub" and first.dtype.itemsize <= 2:
+        return np.abs(np.subtract(first, second, dtype=np.int32))
+    with np.errstate(invalid="ignore"):
+        gaps = np.nan_to_num(np.abs(np.subtract(first, second, dtype=np.float64)), nan=np.inf, posinf=np.inf)
+    return np.where((first == second) | (np.isnan(first) & np.isnan(second)), 0, gaps)
+
+
+class Finder:
+    """For one invocation. `hints` carries what was found on to the next, whose input may tell less apart."""
+
+    def __init__(self, expected: Sequence[Array], hints: dict[Hashable, list[Place]]) -> None:
+        self._expected = [np.ascontiguousarray(values) for values in expected]
+        self._hints = hints
+        self._covered: dict[int, Array] = {}
+        self._open: dict[np.dtype[np.generic], dict[int, None]] = defaultdict(dict)  # still worth searching
+        self._doubtful: set[int] = set()
+        self._channel_starts: dict[tuple[int, int], set[int]] = defaultdict(lambda: {0})
+        self._misses: Counter[tuple[int, ...]] = Counter()
+        self._by_content: dict[Hashable, list[int]] = defaultdict(list)
+        for index, values in enumerate(self._expected):
+            self._open[values.dtype][index] = None
+            self._by_content[_fingerprint(values)].append(index)
+
+    def find(self, key: Hashable, piece: Array, agrees: Callable[[Match], bool]) -> tuple[Match | None, bool]:
+        """The nearest window and whether it agrees, in which case it counts as covered."""
+        if self._hints.get(key) == []:
+            return None, False
+        nearest = None
+        for places in self._searches(key, piece):
+            match = self._nearest(piece, places)
+            if match and agrees(match):
+                self._cover(match, piece)
+                self._hints.setdefault(key, match.places)
+                self._misses.clear()
+                return match, True
+            if match and (nearest is None or match.errors.sum() < nearest.errors.sum()):
+                nearest = match
+        self._misses[piece.shape] += 1
+        self._hints.setdefault(key, nearest.places if nearest and nearest.resembles else [])
+        return nearest, False
+
+    def is_touched(self, tensor: int) -> bool:
+        return tensor in self._covered
+
+    def is_covered(self, tensor: int) -> bool:
+        """Whether all of it was found, but perhaps the last rows: a cascade omits those that nothing reads."""
+        covered = self._covered.get(tensor)
+        return covered is not None and bool(covered[: np.count_nonzero(covered)].all())
+
+    def is_window_covered(self, match: Match) -> bool:
+        place = match.places[0]
+        covered = self._covered.get(place.tensor)
+        return covered is not None and bool(place.window(covered, match.expected).all())
+
+    def _searches(self, key: Hashable, piece: Array) -> Iterator[list[Place]]:
+        """Places to try, the cheapest to find first."""
+        yield self._hints.get(key, [])
+        _, width, depth = piece.shape
+        twins = self._by_content.get(_fingerprint(piece), [])
+        if twins and not _is_plain(piece):
+            yield [Place(index, depth, 0, 0) for index in twins]
+        if self._misses[piece.shape] >= _PATIENCE:
+            return
+        candidates = [(index, self._expected[index]) for index in self._open[piece.dtype]]
+        views = {
+            (index, depth if values.size == piece.size else values.shape[-1])
+            for index, values in candidates
+            if values.size == piece.size or (values.size > piece.size and values.shape[-2:-1] == (width,))
+        }
+        yield [Place(index, depth, 0, 0) for index in twins] + self._probe(piece, views)
+        reshaped = {(index, each) for index, values in candidates for each in (depth, *values.shape[-1:])}
+        yield self._probe(piece, reshaped - views)
+
+    def _probe(self, piece: Array, views: set[tuple[int, int]]) -> list[Place]:
+        """The places whose first row, in a few columns, is about as near to the piece's as any."""
+        height, width, depth = piece.shape
+        columns = slice(None, None, max(1, width // _PROBED_COLUMNS))
+        probe = piece[0, columns]
+        scored = []
+        for index, full_depth in sorted(views):
+            values = self._expected[index]
+            if (
+                full_depth < depth
+                or values.size % (width * full_depth)
+                or values.size < height * width * full_depth
+            ):
+                continue
+            rows = values.reshape(-1, width, full_depth)
+            for channel in self._channel_starts[index, full_depth]:
+                if channel + depth <= full_depth:
+                    firsts = rows[: len(rows) - height + 1, columns, channel : channel + depth]
+                    scored.append((index, full_depth, channel, distance(firsts, probe).sum(axis=(1, 2))))
+        least = min((scores.min() for *_, scores in scored), default=0)
+        return [
+            Place(index, full_depth, row, channel)
+            for index, full_depth, channel, scores in scored
+            for row in np.flatnonzero(scores <= least + min(least, probe.size) + 2).tolist()
+        ]
+
+    def _nearest(self, piece: Array, places: list[Place]) -> Match | None:
+        nearest, least = None, np.inf
+        for place in dict.fromkeys(places):
+            window = place.window(self._expected[place.tensor], piece)
+            errors = distance(window, piece)
+            total = errors.sum()
+            if nearest is None or total < least:
+                nearest, least = Match([place], window, errors), total
+            elif total == least and (not total or np.array_equal(window, nearest.expected)):
+                nearest.places.append(place)
+        return nearest
+
+    def _cover(self, match: Match, piece: Array) -> None:
+        for place in match.places:
+            values = self._expected[place.tensor]
+            if place.tensor not in self._covered:
+                self._covered[place.tensor] = np.zeros(values.size, bool)
+            covered = self._covered[place.tensor]
+            place.window(covered, piece).fill(True)
+            self._channel_starts[place.tensor, place.depth].add(place.channel + piece.shape[2])
+            # After a tie or a near match, the kernel that really computes this window may be yet to come.
+            if len(match.places) > 1 or match.errors.any():
+                self._doubtful.add(place.tensor)
+            if place.tensor not in self._doubtful and covered[-1] and covered.all():
+                self._open[values.dtype].pop(place.tensor, None)
+
+
+def _fingerprint(values: Array) -> Hashable:
+    return values.dtype, values.size, hash(values.tobytes())
+
+
+def _is_plain(piece: Array) -> bool:
+    """Whether all pixels are alike, as in padding, so that it may well be a window of other tensors too."""
+    return piece.shape[0] * piece.shape[1] > 1 and bool((piece == piece[0, 0]).all())

@@ -1,0 +1,57 @@
+"""A compiled file, read and decoded once for all the checks."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from farm.spec.errors import ModelError
+from workers.npu.commands import Command, Kernel
+from workers.npu.decode import decode
+from workers.npu.errors import NotModelledError, NpuError
+from workers.npu.payload import Payload, unpack_payload
+from workers.pipeline.graph.compiled import NpuOperator, npu_operators
+from workers.pipeline.graph.model import Model, Operator, Tensor
+from workers.pipeline.graph.read import read_model
+
+
+@dataclass(frozen=True)
+class Stream:
+    label: str
+    npu: NpuOperator
+    payload: Payload
+    commands: list[Command]
+    first_kernel: int  # kernels are numbered over all of a file's streams
+    completes: list[Tensor]  # its outputs, less those that a later operator adds to
+
+
+@dataclass(frozen=True)
+class Program:
+    model: Model
+    streams: dict[Operator, Stream]
+    kernels: list[Kernel]
+
+
+@lru_cache(maxsize=2)  # a file and its lowering
+def load_program(file: bytes) -> Program:
+    program = Program(read_model(file), {}, [])
+    last_writers = {tensor: operator for operator in program.model.operators() for tensor in operator.outputs}
+    for number, npu in enumerate(npu_operators(program.model)):
+        payload = unpack_payload(bytes(npu.payload.data or b""))
+        commands = decode(payload.commands, payload.accelerator)
+        completes = [
+            each for each in npu.outputs if last_writers[each] is npu.operator and not each.is_constant
+        ]
+        program.streams[npu.operator] = Stream(
+            f"ethos-u operator {number}", npu, payload, commands, len(program.kernels), completes
+        )
+        program.kernels.extend(command for command in commands if isinstance(command, Kernel))
+    return program
+
+
+def describe_error(error: NpuError | ModelError) -> str:
+    """A sentence on why a file could not be decoded or run."""
+    if isinstance(error, ModelError):
+        return str(error)
+    place = "A command stream" if error.kernel is None else f"Kernel {error.kernel}"
+    if isinstance(error, NotModelledError):
+        return f"{place} uses what the simulator does not model: {error}."
+    return f"{place} is corrupt: {error}."

@@ -1,0 +1,190 @@
+"""Check a compiled file against the model that it was compiled from."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from farm.spec.build import Check
+from farm.spec.errors import ModelError
+from farm.spec.verdict import Difference, Verdict, VerifyOptions
+from workers.npu.errors import NotModelledError, StreamError
+from workers.pipeline.graph.compiled import ARENA_PLAN
+from workers.pipeline.graph.model import Model, Subgraph, Tensor
+from workers.pipeline.graph.read import read_model
+from workers.pipeline.graph.source import load_source
+from workers.pipeline.verify.agreement import Comparison, Layers, Mismatch
+from workers.pipeline.verify.device import Device, Watcher
+from workers.pipeline.verify.hazards import check_hazards
+from workers.pipeline.verify.program import Program, describe_error, load_program
+from workers.pipeline.verify.reference import CannotRunError
+from workers.pipeline.verify.samples import Array, Sample, TensorSpec, convert, seeded_samples
+from workers.pipeline.verify.user_samples import read_samples
+
+_DEFAULTS = VerifyOptions()
+
+
+def verify(
+    file: bytes, source: bytes, options: VerifyOptions = _DEFAULTS, samples: Sequence[tuple[str, bytes]] = ()
+) -> Verdict:
+    """`samples` are the names and contents of the user's .npy or .npz files."""
+    model, compiled = load_source(source), _read_compiled(file).main
+    hazards = check_hazards(file, options.accelerator)
+    if problem := _interface_problem(compiled, model.main):
+        return Verdict(hazards, Check("fail", f"The file was not compiled from this model: {problem}."))
+    specs = [_input_spec(tensor, compiled) for tensor in compiled.inputs]
+    inputs = read_samples(samples, model.main.inputs, specs) or seeded_samples(
+        specs, options.random_inputs, options.seed
+    )
+    try:
+        return _Trial(load_program(file), model, hazards).run(inputs)
+    except NotModelledError as error:
+        return Verdict(hazards, Check("skipped", describe_error(error)))
+    except (StreamError, ModelError) as error:
+        return Verdict(hazards, Check("fail", describe_error(error)))
+
+
+def _read_compiled(file: bytes) -> Model:
+    if file[4:8] != b"TFL3":
+        raise ModelError("The file to verify is not a .tflite file. Give the one that the compiler wrote.")
+    return read_model(file)
+
+
+def _interface_problem(compiled: Subgraph, source: Subgraph) -> str | None:
+    """Integers may have taken the place of floats, as with --int-io."""
+    for role, ours, theirs in (
+        ("input", compiled.inputs, source.inputs),
+        ("output", compiled.outputs, source.outputs),
+    ):
+        if len(ours) != len(theirs):
+            return f"it has {len(ours)} {role}s, and the model has {len(theirs)}"
+        for tensor, original in zip(ours, theirs, strict=True):
+            if tensor.size != original.size or not (original.is_float or tensor.dtype == original.dtype):
+                return f"its {role} is {_describe(tensor)}, and the model's is {_describe(original)}"
+            if not original.is_float and TensorSpec.of(tensor)[2:] != TensorSpec.of(original)[2:]:
+                return f"its {role} {tensor.name!r} has another scale or zero point"
+    return None
+
+
+def _describe(tensor: Tensor) -> str:
+    return f"{tensor.dtype} {list(tensor.shape)}"
+
+
+def _input_spec(tensor: Tensor, graph: Subgraph) -> TensorSpec:
+    """A float input ranges over what the first QUANTIZE of it can express."""
+    spec = TensorSpec.of(tensor)
+    for operator in graph.operators:
+        if tensor.is_float and operator.kind == "QUANTIZE" and operator.inputs[0] is tensor:
+            return TensorSpec.of(operator.outputs[0])._replace(dtype=spec.dtype)
+    return spec
+
+
+class _Recorder(Watcher):
+    def __init__(self) -> None:
+        self.values: dict[Tensor, Array] = {}
+
+    def tensor(self, tensor: Tensor, values: Array) -> None:
+        self.values[tensor] = values.reshape(tensor.shape) if values.size == tensor.size else values
+
+
+class _Trial:
+    """Runs the source and the file side by side, and sums up what it sees."""
+
+    def __init__(self, program: Program, source: Model, hazards: Check) -> None:
+        source.metadata.pop(ARENA_PLAN, None)
+        self._source, self._compiled = source.main, program.model.main
+        self._layers = Layers(source.main)
+        self._reference = Device(Program(source, {}, []))
+        self._corrected = Device(program)  # gets the reference's values after each layer
+        self._plain = Device(program)  # shows what the errors add up to
+        self._plain_backlog: list[Sample] = []
+        self._verdict = Verdict(hazards, Check("skipped", ""), layers=len(self._layers.computing()))
+
+    def run(self, samples: Sequence[Sample]) -> Verdict:
+        refusal = None
+        for number, sample in enumerate(samples):
+            recorder = _Recorder()
+            try:
+                outputs = self._reference.invoke(
+                    _as(sample, self._compiled.inputs, self._source.inputs), recorder
+                )
+            except CannotRunError as error:
+                refusal = error
+                continue
+            expected = recorder.values | dict(zip(self._source.outputs, outputs, strict=True))
+            if mismatch := self._compare(sample, Comparison(self._layers, expected)):
+                return self._failure(mismatch, number)
+        if not self._verdict.samples:
+            return replace(
+                self._verdict, reference=Check("skipped", f"The reference cannot run the model: {refusal}")
+            )
+        return self._success()
+
+    def _compare(self, sample: Sample, comparison: Comparison) -> Mismatch | None:
+        outputs = self._outputs(self._corrected, sample, comparison)
+        mismatch = comparison.first_mismatch(outputs)
+        verdict = self._verdict
+        layer_error = max(verdict.layer_error, comparison.largest_error)
+        # Until a value has been replaced, the two devices would do the same.
+        self._plain_backlog.append(sample)
+        while layer_error and self._plain_backlog:
+            outputs = self._outputs(self._plain, self._plain_backlog.pop(0))
+        errors = [
+            comparison.output_error(tensor, values)
+            for tensor, values in zip(self._source.outputs, outputs, strict=True)
+            if tensor.quantization or tensor.is_float
+        ]
+        found = sum(map(comparison.is_found, self._layers.computing()))
+        self._verdict = replace(
+            verdict,
+            samples=verdict.samples + 1,
+            layers_compared=min(found, verdict.layers_compared) if verdict.samples else found,
+            layer_error=layer_error,
+            output_error=max([verdict.output_error, *errors]),
+        )
+        return mismatch
+
+    def _outputs(self, device: Device, sample: Sample, watcher: Watcher | None = None) -> list[Array]:
+        return _as(device.invoke(sample, watcher), self._compiled.outputs, self._source.outputs)
+
+    def _failure(self, mismatch: Mismatch, sample: int) -> Verdict:
+        tensor, error = mismatch
+        operator = self._layers.producers.get(tensor)
+        index, kind = (
+            (self._source.operators.index(operator), operator.label) if operator else (-1, "no operator")
+        )
+        extent = (
+            "nothing that the file computes resembles it"
+            if error is None
+            else f"it is off by up to {_steps(error)}"
+        )
+        reason = f"The first layer that differs is operator {index}, {kind} {tensor.name!r}: on input {sample}, {extent}."
+        difference = Difference(index, kind, tensor.name, sample, error)
+        return replace(self._verdict, reference=Check("fail", reason), first_difference=difference)
+
+    def _success(self) -> Verdict:
+        verdict = self._verdict
+        scope = f"{verdict.layers_compared} of {verdict.layers} layers and the outputs"
+        inputs = f"{verdict.samples} input{'s' * (verdict.samples > 1)}"
+        reason = f"{scope} equal the reference kernels on {inputs}."
+        if verdict.layer_error or verdict.output_error:
+            reason = (
+                f"{scope} agree with the reference kernels on {inputs}. Rounding differs by at most "
+                f"{_steps(verdict.layer_error)} in a layer, and by {_steps(verdict.output_error)} at the outputs."
+            )
+        missing = sorted({each.label for each in self._reference.cpu.missing + self._corrected.cpu.missing})
+        if missing:
+            reason = (
+                f"The reference cannot run {', '.join(missing)}. With seeded values for its results, {reason}"
+            )
+        return replace(verdict, reference=Check("skipped" if missing else "pass", reason))
+
+
+def _as(values: Sequence[Array], tensors: Sequence[Tensor], targets: Sequence[Tensor]) -> list[Array]:
+    return [
+        convert(each, TensorSpec.of(tensor), TensorSpec.of(target))
+        for each, tensor, target in zip(values, tensors, targets, strict=True)
+    ]
+
+
+def _steps(error: float) -> str:
+    return f"{error:g} quantisation step{'s' * (error != 1)}"
