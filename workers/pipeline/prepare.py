@@ -60,7 +60,8 @@ def prepare_and_compile(
     source = load_source(model)
     graphs = [replace(graph, operators=list(graph.operators)) for graph in source.subgraphs]
     positions = {operator: position for position, operator in enumerate(source.operators())}
-    draft, trial = legalize(Draft(source), model, target, vela, int_io)
+    draft = Draft(source)
+    trial = legalize(draft, model, target, vela, int_io)
     placements = tuple(placements_of(graphs, draft, trial, vela.ignore_ops))
     on_cpu = [placement for placement in placements if placement.where == "cpu"]
     if not trial.uses_npu:

@@ -28,3 +28,10 @@ def region(operators: Collection[Operator], outputs: Iterable[Tensor]) -> Subgra
         each for each in operands if each not in computed and not each.is_constant and not each.is_variable
     ]
     return Subgraph(inputs, list(outputs), list(operators))
+
+
+def is_edge_conversion(operator: Operator, graph: Subgraph) -> bool:
+    """Whether it quantises a float input of the graph, or dequantises a float output."""
+    if operator.kind == "QUANTIZE":
+        return any(tensor.is_float and tensor in graph.inputs for tensor in operator.inputs)
+    return operator.kind == "DEQUANTIZE" and any(tensor in graph.outputs for tensor in operator.outputs)

@@ -49,7 +49,6 @@ class Tensor:
     signature: Shape | None = None  # the shape, with -1 for each free dimension
     is_variable: bool = False
     has_rank: bool = False
-    sparsity: Any = None  # LiteRT's SparsityParametersT
 
     @property
     def size(self) -> int:

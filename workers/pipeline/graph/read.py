@@ -106,7 +106,11 @@ class _Reader:
         dtype = _DTYPES.get(table.scalar(_TENSOR.type, "b"))
         if dtype is None:
             raise damaged("a tensor has an unknown type")
-        sparsity = table.table(_TENSOR.sparsity)
+        if table.table(_TENSOR.sparsity):
+            raise ModelError(
+                "The model stores tensors in sparse form, which Vela would misread. "
+                "Convert it again without Optimize.EXPERIMENTAL_SPARSITY: zeros still compress."
+            )
         return Tensor(
             table.text(_TENSOR.label) or "",
             dtype,
@@ -116,7 +120,6 @@ class _Reader:
             table.numbers(_TENSOR.signature, "i") or None,
             bool(table.scalar(_TENSOR.is_variable, "B")),
             bool(table.scalar(_TENSOR.has_rank, "B")),
-            sparsity and schema.SparsityParametersT.InitFromBuf(self._file, sparsity.position),
         )
 
     def _operator(self, table: Table, tensors: list[Tensor]) -> Operator:

@@ -102,7 +102,7 @@ def _check_tensor(tensor: Tensor) -> None:
             f"Tensor {tensor.name!r} of shape {list(tensor.shape)} has {nbytes:,} bytes; "
             f"the limit is {MAX_TENSOR_BYTES >> 30} GiB."
         )
-    if tensor.data is not None and tensor.sparsity is None and len(tensor.data) < nbytes:
+    if tensor.data is not None and len(tensor.data) < nbytes:
         raise damaged(f"tensor {tensor.name!r} needs {nbytes:,} bytes and has {len(tensor.data):,}")
     if (quantization := tensor.quantization) and not 0 <= min(quantization.scales) <= sum(
         quantization.scales

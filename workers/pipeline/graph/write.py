@@ -77,7 +77,6 @@ class _Writer:
             buffer=self.buffer(tensor.data),
             name=tensor.name,
             isVariable=tensor.is_variable,
-            sparsity=tensor.sparsity,
             shapeSignature=tensor.signature,
             hasRank=tensor.has_rank,
         )
@@ -123,7 +122,9 @@ def _operator_code(kind: str, custom_code: str | None, version: int) -> Any:
 
 def _signature(signature: Signature, indices: dict[Tensor, int]) -> Any:
     def entries(named: dict[str, Tensor]) -> list[Any]:
-        return [schema.TensorMapT(name, indices[tensor]) for name, tensor in named.items()]
+        return [
+            schema.TensorMapT(name, indices[tensor]) for name, tensor in named.items() if tensor in indices
+        ]
 
     return schema.SignatureDefT(
         inputs=entries(signature.inputs),

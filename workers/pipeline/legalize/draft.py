@@ -1,12 +1,14 @@
 """A model on its way to being compiled, with the account of what was done to it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
 from farm.spec.errors import ModelError
+from workers.pipeline.graph.flow import live_operators
 from workers.pipeline.graph.model import Model, Operator
+from workers.pipeline.graph.write import write_model
 
 
 class TablePatch(Struct, frozen=True):
@@ -35,3 +37,29 @@ class Draft:
     replaced: dict[Operator, tuple[str, Operator | None]] = field(default_factory=dict)
     # For an operator that stays, why a rule that matched it was not used.
     obstacles: dict[Operator, str] = field(default_factory=dict)
+
+    def write(self) -> bytes:
+        """The model as a file, less the operators and tensors that nothing needs any more."""
+        for graph in self.model.subgraphs:
+            graph.operators = live_operators(graph)
+            graph.tensors = graph.used_tensors()
+        return write_model(self.model)
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Returns a function that undoes every edit made from now on, save for the obstacles met."""
+        graphs = [(graph, graph.operators[:]) for graph in self.model.subgraphs]
+        tensors = [
+            (each, each.shape, each.signature, each.data)
+            for graph, _ in graphs
+            for each in graph.used_tensors()
+        ]
+        account = (self.patches[:], dict(self.sources), dict(self.replaced))
+
+        def undo() -> None:
+            for graph, operators in graphs:
+                graph.operators = operators
+            for tensor, shape, signature, data in tensors:
+                tensor.shape, tensor.signature, tensor.data = shape, signature, data
+            self.patches, self.sources, self.replaced = account
+
+        return undo

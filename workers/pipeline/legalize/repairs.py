@@ -1,8 +1,12 @@
 """Things in a source file that make Vela's output wrong without a word."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from workers.pipeline.graph.compiled import ARENA_PLAN
-from workers.pipeline.graph.model import Tensor
+from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.legalize.draft import Draft
+from workers.pipeline.legalize.recipe import Recipe
 
 
 def drop_stale_plan(draft: Draft) -> None:
@@ -23,6 +27,17 @@ def drop_false_signatures(draft: Draft) -> None:
         )
     for tensor in tensors:
         tensor.signature = None
+
+
+def copy_constant_outputs(draft: Draft, folded: Mapping[Tensor, Operator]) -> None:
+    """Regor drops the contents of an output that is a constant, so have an operator copy them there."""
+    graph = draft.model.main
+    for output in dict.fromkeys(tensor for tensor in graph.outputs if tensor.is_constant):
+        contents = replace(output, name=f"{output.name}/value", shape=output.shape or (1,), signature=None)
+        output.data = None
+        copies = Recipe(output).finish(contents).operators
+        draft.sources.update(dict.fromkeys(copies, folded.get(output) or graph.operators[-1]))
+        graph.operators = copies + graph.operators
 
 
 def _contradicts(tensor: Tensor) -> bool:

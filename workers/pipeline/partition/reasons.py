@@ -2,6 +2,7 @@
 
 import re
 
+from workers.pipeline.graph.flow import is_edge_conversion
 from workers.pipeline.graph.model import Operator, Subgraph
 
 _REFUSAL = re.compile(r"Warning \(supported operators\) operator: (\w+), ofm: '(.*)'\n(?:Reason: (.*)\n)?")
@@ -38,13 +39,12 @@ class Refusals:
         reason = self._reasons.get(operator.name) if operator.name else self._by_kind.get(operator.kind)
         if reason == "Unsupported opType" or operator.kind == "CUSTOM" or not operator.outputs:
             return f"Unsupported opType: Vela has no {operator.label} for this NPU"
-        return " ".join((reason or "Vela found no way to schedule it on this NPU").split())
+        return " ".join((reason or "Vela found no way to schedule it on this NPU").split()).rstrip(".")
 
     def advice(self, operator: Operator, graph: Subgraph) -> str:
         if operator.kind in self._ignored:
             return f"Remove {operator.kind} from --ignore-ops."
-        edge = {"QUANTIZE": operator.inputs[:1], "DEQUANTIZE": operator.outputs}.get(operator.kind, [])
-        if any(tensor.is_float and tensor in graph.inputs + graph.outputs for tensor in edge):
+        if is_edge_conversion(operator, graph):
             return "Build with --int-io, and pass integers to and from the model."
         if operator.kind in _ADVICE:
             return _ADVICE[operator.kind]

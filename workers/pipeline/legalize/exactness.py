@@ -1,0 +1,63 @@
+"""Runs a few operators on their own, which is quick, and works whatever else the model holds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workers.npu.errors import NpuError
+from workers.pipeline.graph.model import Model, Subgraph, Tensor
+from workers.pipeline.graph.write import write_model
+from workers.pipeline.verify.device import Device
+from workers.pipeline.verify.program import load_program
+from workers.pipeline.verify.reference import CannotRunError, run_model
+from workers.pipeline.verify.samples import Array, Sample, TensorSpec, extreme_samples, random_sample
+
+# Enough random values to meet a rounding that differs in one case out of thousands.
+_RANDOM_VALUES = 1 << 15
+_MAX_RUNS = 256
+_LARGE = 1 << 20  # one random sample of this many values holds the extremes, and every value
+
+
+def run_region(graph: Subgraph, samples: Sequence[Sample]) -> list[list[Array]]:
+    return run_model(write_model(Model([graph])), samples)
+
+
+def simulate(compiled: bytes, samples: Sequence[Sample]) -> list[list[Array]]:
+    device = Device(load_program(compiled))
+    return [device.invoke(sample) for sample in samples]
+
+
+def same_when_simulated(first: bytes, second: bytes) -> bool:
+    samples = [random_sample([*map(TensorSpec.of, load_program(first).model.main.inputs)], seed=0)]
+    try:
+        return identical(simulate(first, samples), simulate(second, samples))
+    except (CannotRunError, NpuError):
+        return False
+
+
+def every_value(tensor: Tensor) -> list[Sample]:
+    """Samples for one 8-bit or 16-bit input that count through all the values of its type."""
+    limits = np.iinfo(tensor.dtype)
+    values = np.arange(limits.min, limits.max + 1, dtype=tensor.dtype)
+    runs = -(-len(values) // tensor.size)
+    return [[each.reshape(tensor.shape)] for each in np.resize(values, (runs, tensor.size))]
+
+
+def searching_samples(graph: Subgraph) -> list[Sample]:
+    """The extremes, all values if the graph may be elementwise, and last, random ones."""
+    specs, size = [*map(TensorSpec.of, graph.inputs)], graph.outputs[0].size
+    first, *others = graph.inputs
+    samples = []
+    if first.size < _LARGE:
+        samples += extreme_samples(specs)
+        if not others and first.size == size and first.dtype in ("int8", "uint8", "int16"):
+            samples += every_value(first)
+    return samples + [
+        random_sample(specs, seed) for seed in range(min(-(-_RANDOM_VALUES // size), _MAX_RUNS))
+    ]
+
+
+def identical(first: Sequence[Sequence[Array]], second: Sequence[Sequence[Array]]) -> bool:
+    """Bit for bit, so that a NaN equals itself."""
+    runs = zip(first, second, strict=True)
+    return all(a.tobytes() == b.tobytes() for run in runs for a, b in zip(*run, strict=True))

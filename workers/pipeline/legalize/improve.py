@@ -1,0 +1,67 @@
+"""Moves work off the CPU: first by folding constants, then by the rules."""
+
+from collections.abc import Callable
+
+from farm.spec.options import VelaOptions
+from farm.spec.target import Target
+from workers.pipeline.graph.model import Operator
+from workers.pipeline.legalize.draft import Draft, apply_patches
+from workers.pipeline.legalize.exactness import same_when_simulated
+from workers.pipeline.legalize.folding import Folding
+from workers.pipeline.legalize.rewriting import Rewriter
+from workers.pipeline.legalize.rules import RULES, table
+from workers.pipeline.lower.regor import RegorError
+from workers.pipeline.partition.trial import Trial
+
+
+class Improver:
+    def __init__(self, draft: Draft, trial: Trial, target: Target, vela: VelaOptions) -> None:
+        """`trial` is the compile of the draft as it stands."""
+        self._draft = draft
+        self._trial = trial
+        self._target = target
+        self._vela = vela
+
+    def run(self) -> Trial:
+        folding = Folding(self._draft.model.main)
+        if folding.helps(self._refused()):
+            self._attempt(lambda: folding.apply(self._draft))
+        rewriter = Rewriter(self._draft, self._target, self._vela)
+        if not self._attempt(lambda: rewriter.rewrite(self._refused(), RULES)) and rewriter.made_tables:
+            others = [rule for rule in RULES if rule is not table.RULE]
+            self._attempt(lambda: rewriter.rewrite(self._refused(), others))
+        return self._trial
+
+    def _refused(self) -> set[Operator]:
+        ignored = {kind.upper() for kind in self._vela.ignore_ops}
+        return {operator for operator in self._trial.refused if operator.kind not in ignored}
+
+    def _attempt(self, edit: Callable[[], bool]) -> bool:
+        """Make an edit, and undo it unless the whole model is the better for it."""
+        draft = self._draft
+        undo = draft.checkpoint()
+        if not edit():
+            return False
+        try:
+            after = Trial(draft.model, draft.write(), self._target, self._vela)
+            objection = self._objection(after)
+        except RegorError as error:
+            objection = str(error)
+        if objection is None:
+            self._trial = after
+            return True
+        for operator, (rule, _) in draft.replaced.items():
+            draft.obstacles[operator] = f"{rule} was tried, but {objection}"
+        undo()
+        return False
+
+    def _objection(self, after: Trial) -> str | None:
+        if len(after.refused) >= len(self._trial.refused):
+            return "the CPU had no less to do"
+        patches = self._draft.patches
+        # No reference kernel sees a patch, so compare with the build that ran those operators on the CPU.
+        if patches and not same_when_simulated(
+            self._trial.output.file, apply_patches(after.output.file, patches)
+        ):
+            return "simulating the whole model did not confirm it"
+        return None

@@ -1,0 +1,41 @@
+"""What a rule is given, and what it gives back."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from workers.pipeline.graph.model import Operator, Tensor
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A refused operator, after the float operators that feed it, if there are any."""
+
+    operators: list[Operator]
+
+    @property
+    def operator(self) -> Operator:
+        return self.operators[-1]
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return tuple(operator.kind for operator in self.operators)
+
+    @property
+    def output(self) -> Tensor:
+        return self.operator.outputs[0]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """Operators that compute a piece's output from its inputs."""
+
+    operators: list[Operator]
+    table: bytes | None = None  # what the one look-up table among them is to hold
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`rewrites` yields its proposals, best first. It need not be sure of them: each is checked before use."""
+
+    name: str
+    rewrites: Callable[[Piece], Iterator[Rewrite]]

@@ -1,0 +1,40 @@
+"""DEPTH_TO_SPACE = slices of the depth, joined along the width. SPACE_TO_DEPTH is the reverse.
+
+That is the transpose of [rows, width, block, depth] on its middle axes. Regor would run a real TRANSPOSE as one
+operation for each row, and refuses it for a large image; this takes a few for each row of the block.
+"""
+
+from collections.abc import Iterator
+
+from workers.pipeline.graph.model import Tensor
+from workers.pipeline.legalize.recipe import Recipe
+from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
+
+_WIDTH, _DEPTH = 2, 3
+
+
+def rewrites(piece: Piece) -> Iterator[Rewrite]:
+    if piece.kinds not in (("DEPTH_TO_SPACE",), ("SPACE_TO_DEPTH",)):
+        return
+    x, block = piece.operator.inputs[0], piece.operator.options.blockSize
+    recipe = Recipe(piece.output)
+    if piece.kinds == ("DEPTH_TO_SPACE",):
+        yield recipe.finish(depth_to_space(recipe, x, block, block))
+    else:
+        batch, height, width, depth = x.shape
+        rows = recipe.reshape(x, (batch, height // block, width, block * depth))
+        yield recipe.finish(recipe.concat(_split(recipe, rows, block, _WIDTH), _DEPTH))
+
+
+def depth_to_space(recipe: Recipe, x: Tensor, block_h: int, block_w: int) -> Tensor:
+    batch, height, width, depth = x.shape
+    rows = recipe.concat(_split(recipe, x, block_h, _DEPTH), _WIDTH)
+    return recipe.reshape(rows, (batch, height * block_h, width * block_w, depth // (block_h * block_w)))
+
+
+def _split(recipe: Recipe, x: Tensor, count: int, axis: int) -> list[Tensor]:
+    size = x.shape[axis] // count
+    return [recipe.part(x, axis, index * size, size) for index in range(count)]
+
+
+RULE = Rule("depth-space-as-slices", rewrites)
