@@ -43,6 +43,10 @@ def write_feature_map(regions: Regions, feature_map: FeatureMap, values: Array) 
         view[...] = values[place].reshape(view.shape)
 
 
+def check_bounds(regions: Regions, feature_map: FeatureMap) -> None:
+    list(_pieces(regions, feature_map))
+
+
 def copy(regions: Regions, dma: Dma) -> None:
     source, destination = _runs(regions, dma, dma.source), _runs(regions, dma, dma.destination)
     _check_writable(destination, dma.destination.region)

@@ -28,11 +28,11 @@ def convolve(kernel: Kernel, ifm: Array, weights: Filter) -> Array:
     patches = windows(centred(ifm, kernel.ifm, matrix.dtype), kernel)
     if kernel.kind is Kind.DEPTHWISE:
         return _depthwise(kernel, patches, matrix)
-    sums = np.empty(kernel.shape, np.int64)
+    sums = np.empty(kernel.shape, matrix.dtype)
     step = max(_PATCH_ELEMENTS // (kernel.shape.width * len(matrix)), 1)
     for top in range(0, len(sums), step):
-        band = sums[top : top + step]
-        band[:] = (patches[top : top + step].reshape(-1, len(matrix)) @ matrix).reshape(band.shape)
+        band = sums[top : top + step].reshape(-1, kernel.shape.depth)
+        np.matmul(patches[top : top + step].reshape(len(band), -1), matrix, out=band)
     return sums
 
 
@@ -46,5 +46,5 @@ def filter_from_ifm2(kernel: Kernel, ifm2: Array) -> Filter:
 
 def _depthwise(kernel: Kernel, patches: Array, matrix: Array) -> Array:
     taps = matrix.reshape(*kernel.window.taps, -1)
-    sums: Array = np.einsum("hwijc,ijc->hwc", patches, taps)
-    return sums.astype(np.int64, order="C")
+    sums: Array = np.einsum("hwijc,ijc->hwc", patches, taps, order="C")
+    return sums

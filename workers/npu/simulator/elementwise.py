@@ -55,7 +55,8 @@ def _scaled(values: Array, feature_map: FeatureMap, scale: Scale) -> Array:
 def _unary(kernel: Kernel, values: Array, is_u85: bool) -> Array:
     arithmetic = kernel.arithmetic
     if kernel.mode == "CLZ":
-        return 32 - np.frexp(values & _WORD)[1].astype(np.int64)
+        _, bit_lengths = np.frexp(values & _WORD)
+        return np.asarray(32 - bit_lengths, np.int64)
     if kernel.mode == "NOT":
         return ~values
     if kernel.mode == "ABS":
@@ -104,6 +105,7 @@ def _shift(kernel: Kernel, values: Array, amounts: Array) -> Array:
     if kernel.mode == "SHL":
         return values << amounts
     if kernel.mode == "LSR":
-        return (values & (1 << 8 * kernel.ifm.element_size) - 1) >> amounts
+        unsigned: Array = values & (1 << 8 * kernel.ifm.element_size) - 1
+        return unsigned >> amounts
     values = np.broadcast_to(values, np.broadcast_shapes(values.shape, amounts.shape)).copy()
     return Rescaler(1, amounts, kernel.arithmetic.ofm_scale.rounding)(values, input_peak(kernel.ifm))

@@ -18,7 +18,15 @@ from workers.npu.commands import (
     Storage,
 )
 from workers.npu.errors import NotModelledError, NpuError, StreamError
-from workers.npu.memory import Array, Regions, copy, read_feature_map, read_span, write_feature_map
+from workers.npu.memory import (
+    Array,
+    Regions,
+    check_bounds,
+    copy,
+    read_feature_map,
+    read_span,
+    write_feature_map,
+)
 from workers.npu.simulator.activation import activate
 from workers.npu.simulator.convolution import Filter, convolve, filter_from_ifm2
 from workers.npu.simulator.elementwise import UNBOUNDED, elementwise
@@ -35,7 +43,9 @@ from workers.npu.weights.scales import decode_scales
 # What it returns, if anything, is stored instead.
 Observer = Callable[[int, Array], Array | None]
 
-MAX_KERNEL_ELEMENTS = 1 << 28  # in one operand; a corrupt size must not exhaust memory
+MAX_ELEMENTS = 1 << 27  # in a kernel's input or output
+MAX_TAPS = 1 << 34  # over all of a kernel's outputs
+_BAND_ELEMENTS = 1 << 15
 
 _COMBINE: dict[str, np.ufunc] = {"MAX": np.maximum, "MIN": np.minimum}
 _filters: SizedCache[Filter] = SizedCache(256 << 20)
@@ -72,9 +82,7 @@ class _Machine:
         self._accumulators: Array | None = None
 
     def run(self, kernel: Kernel, index: int, observer: Observer | None) -> None:
-        height, width, depth = kernel.shape
-        if height * width * depth > MAX_KERNEL_ELEMENTS:
-            raise NotModelledError(f"an output of more than {MAX_KERNEL_ELEMENTS:,} elements")
+        self._check_size(kernel)
         values = self._compute(kernel)
         if values is None:
             return
@@ -89,20 +97,40 @@ class _Machine:
         else:
             write_feature_map(self.regions, ofm, values)
 
+    def _check_size(self, kernel: Kernel) -> None:
+        """A corrupt size must exhaust neither memory nor patience."""
+        (height, width, depth), window = kernel.shape, kernel.window
+        rows, columns = window.reach(height, width)
+        elements = rows * columns * max(depth, kernel.ifm.shape.depth)
+        if elements > MAX_ELEMENTS or height * width * depth * window.height * window.width > MAX_TAPS:
+            for feature_map in (*kernel.inputs, kernel.ofm):
+                if feature_map.storage is Storage.MEMORY:
+                    check_bounds(self.regions, feature_map)
+            raise NotModelledError(f"a kernel as large as {height}x{width}x{depth}")
+
     def _compute(self, kernel: Kernel) -> Array | None:
         """The output, or None if it stays in the accumulators."""
         ifm, ifm2 = self._read(kernel.ifm), self._read(kernel.ifm2) if kernel.ifm2 else None
         if kernel.kind is Kind.ELEMENTWISE:
             values = elementwise(kernel, ifm, ifm2, self._accelerator.family == "u85")
-        else:
-            values, peak = self._accumulate(kernel, ifm, ifm2)
-            if kernel.arithmetic.accumulator_source is not AccumulatorSource.RESET:
-                values, peak = self._with_preload(kernel, values, ifm2), UNBOUNDED
-            if kernel.ofm.storage is Storage.NONE:
-                self._accumulators = values
-                return None
-            values = self._rescaler(kernel)(values, peak)
-        return activate(values, kernel.arithmetic.activation, kernel.ofm, self.regions)
+            return activate(values, kernel.arithmetic.activation, kernel.ofm, self.regions)
+        sums, peak = self._accumulate(kernel, ifm, ifm2)
+        if kernel.arithmetic.accumulator_source is not AccumulatorSource.RESET:
+            sums, peak = self._with_preload(kernel, sums.astype(np.int64), ifm2), UNBOUNDED
+        if kernel.ofm.storage is Storage.NONE:
+            self._accumulators = sums.astype(np.int64)
+            return None
+        return self._output(kernel, sums, peak)
+
+    def _output(self, kernel: Kernel, sums: Array, peak: int) -> Array:
+        """Scaling takes several passes, so a large output goes in bands that stay in the cache."""
+        rescale, activation = self._rescaler(kernel), kernel.arithmetic.activation
+        step = max(_BAND_ELEMENTS * len(sums) // sums.size, 1)
+        bands = []
+        for top in range(0, len(sums), step):
+            values = rescale(sums[top : top + step].astype(np.int64, copy=False), peak)
+            bands.append(activate(values, activation, kernel.ofm, self.regions))
+        return bands[0] if len(bands) == 1 else np.concatenate(bands)
 
     def _read(self, feature_map: FeatureMap) -> Array:
         if feature_map.storage is Storage.MEMORY:
@@ -117,7 +145,7 @@ class _Machine:
         return values
 
     def _accumulate(self, kernel: Kernel, ifm: Array, ifm2: Array | None) -> tuple[Array, int]:
-        """The kernel's own sums, and a bound on their size."""
+        """The kernel's own sums, as whole numbers of any type, and a bound on their size."""
         if kernel.mode == "NONE":
             return np.zeros(kernel.shape, np.int64), 0
         if kernel.ifm.storage is Storage.NONE:
