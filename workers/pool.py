@@ -33,7 +33,7 @@ class Pool:
         batch: int | None = None,
         on_queued: Callable[[], None] = lambda: None,
     ) -> None:
-        """With a `batch` it takes only the jobs that this needs. `on_queued` tells other pools of new jobs."""
+        """With a `batch` it takes only that batch's jobs. `on_queued` tells other pools of new jobs."""
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
         self.ran_dry = threading.Event()  # set whenever a runner finds nothing to claim
         self._store = store
@@ -63,6 +63,7 @@ class Pool:
     def stop(self, grace: float = 0.0) -> None:
         """Give running jobs this long to finish, then hand them back to the queue."""
         self._closing.set()
+        log.info("Stopping: running jobs have %g s to finish", grace)
         self.wake()
         deadline = time.monotonic() + grace
         for thread in self._slots:

@@ -73,7 +73,7 @@ class Runner:
                 return
             seconds, memory = self._settings.job_timeout, self._settings.job_memory
             if time.monotonic() > self._deadline:
-                message = f"The job was stopped after {seconds:g} s. If the model is just large, raise --job-timeout."
+                message = f"The job was stopped after {seconds:g} s. For a large model, raise --job-timeout."
                 self._kill(Failure("timeout", message))
             elif resident_bytes(self._child.process.pid) > memory:
                 message = f"The job needed over {format_size(memory)} of memory. Raise --job-memory."

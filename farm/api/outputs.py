@@ -35,15 +35,15 @@ def _path(folder: Path, result: Result) -> Path:
 
 
 def _deliver(store: Store, result: Result, path: Path, contested: bool) -> Result:
-    if contested or not result.artifact:
-        result = _set_aside(result, path)
-    if not result.artifact:
-        return result
+    artifact = result.artifact
+    if not artifact:
+        return _set_aside(result, path)
     if contested:
-        path = _path(path.parents[1], replace(result, model=f"{result.model}-{result.artifact[:8]}"))
+        result = _set_aside(result, path)
+        path = _path(path.parents[1], replace(result, model=f"{result.model}-{artifact[:8]}"))
         result = _noted(result, f"Another model has this name, so this one's file is {path.name}.")
     try:
-        write_atomically(path, read_blob(store, result.artifact))
+        write_atomically(path, read_blob(store, artifact))
     except FarmError as error:
         cause: Cause | None = "damaged" if isinstance(error, DamagedBlobError) else None
         names = {name: getattr(result, name) for name in ("model", "target", "cached", "batch", "job")}

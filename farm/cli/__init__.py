@@ -4,6 +4,8 @@ import gc
 
 from farm.cli.group import cli
 
+__all__ = ["cli", "main"]
+
 
 def main() -> None:
     # Importing SQLAlchemy makes many objects and no garbage; by default they are all scanned often.

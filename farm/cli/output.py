@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import os
 import re
 import shutil
 import sys
@@ -77,7 +78,7 @@ def print_csv(rows: Sequence[Any]) -> None:
 
 
 def print_table(rows: Iterable[Any], columns: Sequence[Column]) -> None:
-    """On a terminal, long text wraps within its column. Through a pipe, a row is one line."""
+    """Where the width is known, long text wraps within its column. Through a pipe, a row is one line."""
     values = [[column.of(row) for column in columns] for row in rows]
     right = [
         column.right or any(isinstance(row[index], int | float) for row in values)
@@ -85,9 +86,9 @@ def print_table(rows: Iterable[Any], columns: Sequence[Column]) -> None:
     ]
     cells = [[_cell(value) for value in row] for row in [[column.heading for column in columns], *values]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    if sys.stdout.isatty():
+    if sys.stdout.isatty() or "COLUMNS" in os.environ:
         _squeeze(widths, right, _width())
-    heading, *body = (_row_text(row, widths, right) for row in cells)
+    heading, *body = [_row_text(row, widths, right) for row in cells]
     click.echo("\n".join([click.style(heading, bold=True), *body]))
 
 

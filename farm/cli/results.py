@@ -41,9 +41,11 @@ _FRONT_COLUMNS = (
 
 def show_results(results: "Sequence[Result]", format: Format) -> None:
     """Print them, and exit with 1 if any has ended badly."""
-    print_rows(results, _COLUMNS, format)
-    if format == "table":
+    if format == "table" and results:
+        _show_table(results)
         _show_sentences(results)
+    else:
+        print_rows(results, _COLUMNS, format)
     if unfinished := [result for result in results if result.status in UNFINISHED]:
         batch = unfinished[0].batch
         print_text(
@@ -51,6 +53,13 @@ def show_results(results: "Sequence[Result]", format: Format) -> None:
         )
     if any(result.status not in ("ok", *UNFINISHED) for result in results):
         click.get_current_context().exit(1)
+
+
+def _show_table(results: "Sequence[Result]") -> None:
+    if len({result.target for result in results}) > 1:
+        print_table(results, _COLUMNS)
+    else:  # leave the room to the models' names
+        print_table(results, [Column(f"on {results[0].target}", "model"), *_COLUMNS[2:]])
 
 
 def _show_sentences(results: "Sequence[Result]") -> None:
@@ -109,7 +118,7 @@ def _summary(built: "Sequence[Result]", in_detail: bool) -> Iterator[str]:
         yield f"Block configs: {reused} reused from the store, {computed} computed."
     if not in_detail:
         if overwriting := sum(bool(result.input_overwritten) for result in built):
-            yield f"{overwriting} of these builds overwrite their input buffer as they run; --json says which."
+            yield f"{overwriting} of these builds overwrite their input buffer; --json says which."
         if paths := [Path(result.path) for result in built if result.path]:
             yield f"Wrote {len(paths)} files under {paths[0].parents[1]}"
     yield "Cycles are estimates of NPU time. They leave out the operators on the CPU."

@@ -54,10 +54,10 @@ def gc(farm: "Farm", as_json: bool, **policy: Any) -> None:
     if as_json:
         print_json(pruned)
     else:
+        verb = "Would delete" if pruned.dry_run else "Deleted"
         print_text(
-            f"{'Would delete' if pruned.dry_run else 'Deleted'} {pruned.batches} batches, {pruned.jobs} jobs and "
-            f"{pruned.artifacts} artifacts, freeing {format_size(pruned.freed_bytes)} and keeping "
-            f"{format_size(pruned.kept_bytes)}."
+            f"{verb} {pruned.batches} batches, {pruned.jobs} jobs and {pruned.artifacts} artifacts, "
+            f"freeing {format_size(pruned.freed_bytes)} and keeping {format_size(pruned.kept_bytes)}."
         )
 
 

@@ -6,14 +6,16 @@ The message holds nothing, so losing or repeating it is harmless, and what is on
 from urllib.parse import urlsplit
 
 from celery import Celery
-from kombu.common import Broadcast
+from kombu import Exchange, Queue
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
 from farm.spec.errors import UnavailableError, UsageError
 
 WAKE_TASK = "farm.wake"
-_QUEUE = "npu-farm"
+# Every worker hears every wake-up. With kombu's Broadcast in its place, Celery would not declare the exchange
+# before sending, and the Redis transport would then take it for a direct one.
+_QUEUE = Queue("npu-farm", Exchange("npu-farm", type="fanout"), routing_key="wake")
 
 
 class Broker:
@@ -30,8 +32,8 @@ class Broker:
             broker_transport_options={"socket_connect_timeout": 2, "socket_timeout": 5, "max_retries": 0},
             accept_content=["json"],
             task_ignore_result=True,
-            task_queues=[Broadcast(_QUEUE, queue=_QUEUE)],
-            task_default_queue=_QUEUE,
+            task_queues=[_QUEUE],
+            task_default_queue=_QUEUE.name,
             task_publish_retry_policy={"max_retries": 1, "interval_start": 0},
             worker_enable_remote_control=False,
             worker_hijack_root_logger=False,

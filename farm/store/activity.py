@@ -101,7 +101,8 @@ def batch_progress(db: Connection, batch: int) -> Progress:
 def batch_toolchain(db: Connection, batch: int) -> str | None:
     """The toolchain that a batch's unfinished jobs need, if it has any."""
     own = select(jobs.c.toolchain).join(needs).where(needs.c.batch_id == batch, jobs.c.state.in_(UNFINISHED))
-    return db.scalar(own.limit(1))
+    toolchain: str | None = db.scalar(own.limit(1))
+    return toolchain
 
 
 def unfinished_batches(db: Connection) -> list[int]:

@@ -75,7 +75,7 @@ def job_tree(is_root: ColumnElement[bool]) -> CTE:
     return tree.union(select(dependencies.c.child_id).where(dependencies.c.parent_id == tree.c.id))
 
 
-def outcome_of(job: Row[Any]) -> Outcome | None:
+def outcome_of(job: Any) -> Outcome | None:
     """From a row that has the OUTCOME_COLUMNS."""
     if job.state in UNFINISHED:
         return None

@@ -25,7 +25,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=90, what="the condition"):
+def wait_until(condition, seconds=60, what="the condition"):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
@@ -38,7 +38,7 @@ def find_program(name):
     """Debian keeps PostgreSQL's programs off the PATH."""
     folders = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))]
     if found := shutil.which(name, path=os.pathsep.join(folders)):
-        return Path(found).resolve()
+        return Path(found)
     raise MissingProgramError(f"{name} is not installed")
 
 
@@ -96,7 +96,7 @@ class Postgres(Server):
     stop_signal = signal.SIGQUIT  # as in a crash: the next start recovers from the log
 
     def __init__(self, durable=False):
-        initdb = find_program("initdb")
+        initdb = find_program("initdb").resolve()
         super().__init__()
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")

@@ -6,5 +6,6 @@
 KINDS = {
     "build": "workers.jobs.build:run",
     "check": "workers.jobs.check:run",
+    "export": "workers.jobs.export:run",
     "verify": "workers.jobs.verify:run",
 }

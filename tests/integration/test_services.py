@@ -1,0 +1,134 @@
+"""Workers and schedulers as real processes, on Redis and PostgreSQL."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from farm import Farm
+from farm.spec.errors import UnavailableError, UsageError
+from tests.support.cluster import Cluster, is_gone
+from tests.support.services import free_port, wait_until
+from tests.support.toy_jobs import Plan, toy
+
+
+@pytest.fixture
+def make_cluster(postgres, redis_server, tmp_path, request):
+    def make(**settings):
+        farm = Farm(postgres.new_database(), redis_server.url, **settings)
+        cluster = Cluster(farm, tmp_path)
+        request.addfinalizer(farm.close)
+        request.addfinalizer(cluster.__exit__)
+        return cluster
+
+    return make
+
+
+def children_that_ran(trace, count=1):
+    lines = wait_until(lambda: trace.exists() and trace.read_text().splitlines()[count - 1 :])
+    return psutil.Process(int(lines[0].split()[-1]))
+
+
+def endings(farm, batch):
+    return [attempt.ending for attempt in farm.logs(batch)]
+
+
+def test_wake_ups_reach_idle_workers_also_after_redis_is_wiped(make_cluster, redis_server, tmp_path):
+    cluster = make_cluster(lease=10_000)  # so that no heartbeat comes to look for jobs
+    cluster.workers(2)
+    cluster.start("scheduler")
+    for restart in (False, True):
+        if restart:
+            redis_server.restart()
+        gate, traces = tmp_path / f"gate{restart}", [tmp_path / f"{name}{restart}" for name in "ab"]
+        halves = tuple(Plan("block", str(gate), str(trace)) for trace in traces)
+        [queued] = cluster.farm.run([toy(rounds=(halves,))], detach=True)
+        assert len({children_that_ran(trace).ppid() for trace in traces}) == 2
+        gate.touch()
+        assert cluster.farm.wait(queued.batch)[0].status == "ok"
+
+
+def test_a_killed_worker_leaves_no_child_and_its_job_runs_again(make_cluster, tmp_path):
+    cluster, gate, trace = make_cluster(lease=3), tmp_path / "gate", tmp_path / "trace"
+    cluster.workers(2)
+    [queued] = cluster.farm.run([toy("block", gate, trace)], detach=True)
+    child = children_that_ran(trace)
+    child.parent().kill()
+    wait_until(lambda: is_gone(child))
+    children_that_ran(trace, 2)
+    gate.touch()
+    assert cluster.farm.wait(queued.batch)[0].status == "ok"
+    assert endings(cluster.farm, queued.batch) == ["lost", "ok"]
+
+
+def test_sigterm_lets_a_job_finish_or_hands_it_back(make_cluster, tmp_path):
+    cluster, gate, trace = make_cluster(), tmp_path / "gate", tmp_path / "trace"
+    [hasty] = cluster.workers(1, "--grace", 0)
+    first, second = cluster.farm.run([toy("block", gate, trace, size=2), toy()], detach=True)
+    child = children_that_ran(trace)
+    hasty.terminate()
+    assert hasty.wait(60) == 0
+    assert is_gone(child)
+
+    [patient] = cluster.workers(1, "--grace", 600)
+    children_that_ran(trace, 2)
+    patient.terminate()
+    wait_until(lambda: "Stopping" in patient.log.read_text())
+    gate.touch()
+    assert patient.wait(60) == 0
+    assert endings(cluster.farm, first.batch) == ["released", "ok"]
+    assert {job.job: job.status for job in cluster.farm.jobs(first.batch)}[second.job] == "queued"
+    assert cluster.farm.workers() == []
+
+
+def test_twenty_clients_at_once_share_one_job(make_cluster, tmp_path):
+    cluster, trace = make_cluster(), tmp_path / "trace"
+    cluster.workers(2)
+
+    def client(_):
+        with Farm(cluster.farm.settings.db, cluster.farm.settings.broker) as farm:
+            return farm.run([toy("sleep", 0.3, trace)])[0]
+
+    with ThreadPoolExecutor(20) as threads:
+        results = list(threads.map(client, range(20)))
+    assert {(result.status, result.job) for result in results} == {("ok", results[0].job)}
+    assert len(trace.read_text().splitlines()) == 1
+
+
+def test_a_client_is_told_why_it_would_wait(make_cluster, caplog):
+    cluster = make_cluster(patience=0.2)
+    farm, no_broker = cluster.farm, f"redis://:secret@127.0.0.1:{free_port()}"
+    with pytest.raises(UnavailableError, match=r"(?s)No worker is running.*farm wait 1"):
+        farm.run([toy(value=1)])
+    with pytest.raises(UnavailableError, match="Cannot reach the broker") as caught:
+        Farm(farm.settings.db, no_broker).run([toy(value=2)])
+    assert "secret" not in str(caught.value)
+
+    cluster.workers(1)
+    assert Farm(farm.settings.db, no_broker).run([toy(value=3)])[0].status == "ok"
+    assert "Cannot reach the broker" in caplog.text
+    farm.toolchain = replace(farm.toolchain, id="another")
+    with pytest.raises(UnavailableError, match="No worker has this request's toolchain, another"):
+        farm.run([toy(value=4)])
+
+
+@pytest.mark.parametrize("url", ["amqp://me:secret@127.0.0.1", "redis://:secret@127.0.0.1:port", "secret"])
+def test_a_bad_broker_url_is_refused_without_showing_it(url):
+    with pytest.raises(UsageError, match="redis://HOST") as caught:
+        Farm(broker=url).run([toy()])
+    assert "secret" not in str(caught.value)
+
+
+def test_a_worker_refuses_a_pickled_message(make_cluster, tmp_path):
+    cluster = make_cluster()
+    [worker] = cluster.workers(1)
+
+    def refused():
+        cluster.farm.broker.app.send_task("farm.wake", serializer="pickle", ignore_result=True)
+        time.sleep(0.1)
+        return "ContentDisallowed" in worker.log.read_text()
+
+    wait_until(refused)
+    assert cluster.farm.run([toy()])[0].status == "ok"

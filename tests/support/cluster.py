@@ -1,0 +1,92 @@
+"""The `farm` command as real processes. Run as a module, this is that command with the toy jobs added."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from click.testing import CliRunner
+
+from farm.cli import cli, main
+from tests.support import toy_jobs
+from tests.support.services import wait_until
+from workers.jobs import KINDS
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "tests.support.cluster"]
+
+
+def farm_cli(*args, exit_code=0):
+    """Run a command in this process. The result has `stdout` and `stderr`."""
+    result = CliRunner().invoke(cli, list(map(str, args)), prog_name="farm", catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return result
+
+
+def farm_json(*args, exit_code=0):
+    return json.loads(farm_cli(*args, "--json", exit_code=exit_code).stdout)
+
+
+def is_gone(process):
+    """Also true of a dead process that nobody has waited for."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Cluster:
+    """Processes that share a Farm's settings. Whatever still runs at the end is killed."""
+
+    def __init__(self, farm, folder):
+        self.farm = farm
+        self.folder = folder
+        self.processes = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+                process.wait()
+
+    def start(self, *args):
+        settings = self.farm.settings
+        environment = os.environ | {
+            "PYTHONPATH": str(ROOT),
+            "FARM_DB": settings.db,
+            "FARM_BROKER": settings.broker or "",
+            "FARM_LEASE": str(settings.lease),
+        }
+        log = self.folder / f"{args[0]}-{len(self.processes)}.log"
+        with log.open("wb") as output:
+            process = psutil.Popen(
+                [*COMMAND, *map(str, args)],
+                env=environment,
+                cwd=self.folder,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+        process.log = log
+        self.processes.append(process)
+        return process
+
+    def workers(self, count, *args):
+        """Start workers of one slot each, and return once they have all announced themselves."""
+        started = [self.start("worker", "-j", 1, *args) for _ in range(count)]
+        wait_until(lambda: all(map(self.name_of, started)), 60 + 5 * count, "the workers to start")
+        return started
+
+    def name_of(self, worker):
+        assert worker.poll() is None, worker.log.read_text()
+        return next((each.name for each in self.farm.workers() if f"-{worker.pid}-" in each.name), None)
+
+
+if __name__ == "__main__":
+    KINDS.update(toy_jobs.KINDS)
+    main()
