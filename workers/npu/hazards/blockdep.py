@@ -11,7 +11,7 @@ from workers.npu.accelerators import Accelerator, Shape
 from workers.npu.commands import FeatureMap, Kernel, Kind, Storage
 from workers.npu.hazards.access import Access, Box, map_accesses, overlap
 from workers.npu.hazards.buffers import input_block_depth, sums_channels
-from workers.npu.weights.order import WeightLayout, _order
+from workers.npu.weights.order import WeightLayout
 
 
 def blockdep_faults(previous: Kernel, kernel: Kernel, accelerator: Accelerator) -> Iterator[str]:
@@ -81,7 +81,7 @@ def _depth_slices(kernel: Kernel, window: Box, accelerator: Accelerator) -> Iter
         yield window
         return
     if accelerator.family == "u85":
-        depth = _order(WeightLayout.of(kernel, accelerator)).input_block
+        depth = WeightLayout.of(kernel, accelerator).input_block
     else:
         depth = input_block_depth(kernel)
     for front in range(0, kernel.ifm.shape.depth, depth):

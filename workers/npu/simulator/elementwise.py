@@ -8,7 +8,7 @@ from workers.npu.commands import FeatureMap, Kernel, Scale, Upscale
 from workers.npu.errors import NotModelledError
 from workers.npu.memory import Array
 from workers.npu.simulator.rescale import Rescaler, rescaler
-from workers.npu.simulator.windows import centred, input_peak, windows
+from workers.npu.simulator.windows import centred, input_peak
 
 UNBOUNDED = 1 << 63
 _WORD = 0xFFFFFFFF
@@ -37,9 +37,9 @@ _BITWISE: dict[str, _Binary] = {
 
 def elementwise(kernel: Kernel, ifm: Array, ifm2: Array | None, is_u85: bool) -> Array:
     """The scaled result, before the output's zero point."""
-    a = centred(ifm, kernel.ifm)
     if kernel.window.upscale is not Upscale.NONE:
-        a = windows(a, kernel)[:, :, 0, 0].copy()
+        raise NotModelledError("an elementwise operation on an upscaled input")
+    a = centred(ifm, kernel.ifm)
     if ifm2 is None:
         result = _unary(kernel, a, is_u85)
     else:

@@ -51,29 +51,40 @@ class WeightLayout(Struct, frozen=True):
             kernel.micro_block.depth,
         )
 
+    @property
+    def input_block(self) -> int:
+        """The input channels that a convolution takes at a time. No register holds this."""
+        if self.format.part_kernel:
+            return 16
+        if self.accelerator.family != "u85":
+            return 16 if self.ifm_size == 2 else 32
+        if self.format.sparse:
+            return 128 if self.ifm_size == 1 else 64
+        return 32 if self.accelerator.macs <= 256 and self.output_group == 16 else 64
+
 
 def to_streams(weights: Weights, layout: WeightLayout) -> list[Weights]:
     """The values of each stream, padding included."""
-    order = _order(layout)
-    volume = np.zeros(order.volume, np.int16)
-    order.real_part(volume)[:] = weights.reshape(len(weights), -1, weights.shape[3])
-    return [volume.ravel()[positions] for positions in order.streams()]
+    traversal = _traversal(layout)
+    volume = np.zeros(traversal.volume, np.int16)
+    traversal.real_part(volume)[:] = weights.reshape(len(weights), -1, weights.shape[3])
+    return [volume.ravel()[positions] for positions in traversal.streams()]
 
 
 def from_streams(streams: list[Weights], layout: WeightLayout) -> Weights:
     """The inverse of `to_streams`. A fast stream may have spare values at its end."""
     if sum(map(len, streams)) < np.prod(layout.shape):
         raise StreamError("a weight stream holds fewer weights than its kernel needs")
-    order = _order(layout)
-    orders = order.streams()
+    traversal = _traversal(layout)
+    orders = traversal.streams()
     if len(streams) != len(orders):
         raise StreamError(f"a kernel has {len(streams)} weight streams and needs {len(orders)}")
-    volume = np.zeros(order.volume, np.int16)
+    volume = np.zeros(traversal.volume, np.int16)
     for values, positions in zip(streams, orders, strict=True):
         if len(values) < len(positions) or (len(values) > len(positions) and not layout.format.fast):
             raise StreamError(f"a weight stream holds {len(values)} values and needs {len(positions)}")
         volume.ravel()[positions] = values[: len(positions)]
-    weights = order.real_part(volume)
+    weights = traversal.real_part(volume)
     if np.count_nonzero(weights) != np.count_nonzero(volume):
         raise StreamError("a weight stream has values where only padding belongs")
     return weights.reshape(layout.shape).copy()
@@ -94,15 +105,12 @@ class _Traversal(ABC):
         self.layout = layout
         self.outputs, self.height, self.width, self.inputs = layout.shape
         self.part_kernel = layout.format.part_kernel and not layout.depthwise
+        self.input_block = layout.input_block
         self.empty_tap = self.height * self.width
         spare_outputs = layout.output_group * layout.accelerator.cores
         inputs = 1 if layout.depthwise else _round_up(self.inputs, self.input_block)
         self.volume = (self.outputs + spare_outputs, self.empty_tap + 1, inputs)
         self.tap_pitch, self.output_pitch = inputs, inputs * (self.empty_tap + 1)
-
-    @property
-    @abstractmethod
-    def input_block(self) -> int: ...
 
     @abstractmethod
     def streams(self) -> list[_Order]: ...
@@ -122,10 +130,6 @@ class _U55Traversal(_Traversal):
     @property
     def cores(self) -> int:
         return min(self.layout.accelerator.cores, self.outputs)
-
-    @property
-    def input_block(self) -> int:
-        return 16 if self.part_kernel or self.layout.ifm_size == 2 else 32
 
     def streams(self) -> list[_Order]:
         depth = _round_up(self.layout.block_depth, self.cores) // self.cores
@@ -168,15 +172,6 @@ class _U85Traversal(_Traversal):
     """Decoders share each output group, and the input blocks run backwards in every second output block."""
 
     @property
-    def input_block(self) -> int:
-        layout = self.layout
-        if self.part_kernel:
-            return 16
-        if layout.format.sparse:
-            return 128 if layout.ifm_size == 1 else 64
-        return 32 if layout.accelerator.macs <= 256 and layout.output_group == 16 else 64
-
-    @property
     def input_unit(self) -> int:
         """The input channels that one tap covers."""
         if self.layout.depthwise:
@@ -196,6 +191,8 @@ class _U85Traversal(_Traversal):
         layout, decoders = self.layout, self.layout.accelerator.cores
         if layout.output_group % (decoders * _U85_DEAL):
             raise StreamError(f"a kernel's micro-block does not suit {layout.accelerator.name}")
+        if layout.format.fast and layout.depthwise:
+            raise StreamError("depthwise weights are in the fast format, which only convolutions have")
         first = np.concatenate(list(self._first_decoder()))
         orders = [first + decoder * _U85_DEAL * self.output_pitch for decoder in range(decoders)]
         if not layout.format.fast:
@@ -248,5 +245,5 @@ class _U85Traversal(_Traversal):
         return rounds.ravel() * self.tap_pitch
 
 
-def _order(layout: WeightLayout) -> _Traversal:
+def _traversal(layout: WeightLayout) -> _Traversal:
     return _U85Traversal(layout) if layout.accelerator.family == "u85" else _U55Traversal(layout)
