@@ -84,17 +84,20 @@ def queue(workers: int) -> None:
         for length in (1000, 100_000):
             while (shortfall := length - (made - committed())) > length / 10:
                 add(shortfall + length // 20)
-            before, start, cpu = committed(), time.perf_counter(), cpu_seconds(postgres.process.pid)
+            parts = {
+                "the database": [postgres.process.pid],
+                "the workers": [worker.pid for worker in started],
+            }
+            cpu = {name: sum(map(cpu_seconds, pids)) for name, pids in parts.items()}
+            before, start = committed(), time.perf_counter()
             while time.perf_counter() - start < 20:
                 time.sleep(1)
                 add(max(0, length - (made - committed())))
             jobs, seconds = committed() - before, time.perf_counter() - start
-            database = (cpu_seconds(postgres.process.pid) - cpu) / jobs
-            print(
-                f"{workers} workers, {length:,} queued: {jobs / seconds:.0f} jobs a second, "
-                f"{database * 1000:.2f} ms of the database's CPU each",
-                flush=True,
-            )
+            print(f"{workers} workers, {length:,} queued: {jobs / seconds:.0f} jobs a second")
+            for name, pids in parts.items():
+                spent = sum(map(cpu_seconds, pids)) - cpu[name]
+                print(f"  {spent / jobs * 1000:.2f} ms of CPU a job in {name}", flush=True)
 
 
 def recovery() -> None:

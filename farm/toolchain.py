@@ -1,7 +1,9 @@
 """The compiler as installed here: its identity, which is part of every key, and how to start it."""
 
 import hashlib
+import os
 from functools import cache
+from glob import glob
 from importlib.metadata import distribution, version
 from importlib.util import find_spec
 from pathlib import Path
@@ -39,7 +41,9 @@ def _source_digest() -> str:
         spec = find_spec(package)
         assert spec and spec.origin
         root = Path(spec.origin).with_name(folder)
-        for name in sorted(path.relative_to(root).as_posix() for path in root.rglob("[!.]*.py")):
+        # glob on text is several times quicker than Path.rglob, and every command pays for this.
+        found = glob("**/*.py", root_dir=root, recursive=True)  # noqa: PTH207
+        for name in sorted(name.replace(os.sep, "/") for name in found):
             text = (root / name).read_bytes().replace(b"\r\n", b"\n")
             sources.update(f"{folder}/{name} {len(text)}\n".encode() + text)
     return sources.hexdigest()

@@ -1,12 +1,19 @@
 """`farm worker`: a Celery worker whose one task wakes a pool of runners."""
 
 import logging
+import os
+import signal
+import threading
+import time
 from contextlib import suppress
 
 from farm.api.session import Session
 from farm.scheduler.broker import WAKE_TASK
-from farm.spec.errors import UnavailableError, UsageError
+from farm.spec.errors import FarmError, UnavailableError, UsageError
+from farm.toolchain import Toolchain, read_toolchain
 from workers.pool import Pool
+
+_TOOLCHAIN_CHECK_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +49,23 @@ def serve(farm: Session, grace: float) -> None:
     log.info(
         "Worker %s: %d slots, toolchain %s, %s", pool.name, farm.settings.slots, farm.toolchain.id, farm.store
     )
+    replaced = threading.Event()
+    threading.Thread(target=_watch_toolchain, args=(farm.toolchain, replaced), daemon=True).start()
     pool.start()
     try:
-        worker.start()
+        with suppress(KeyboardInterrupt):  # a signal may come before Celery has set its own handlers
+            worker.start()
     finally:
-        pool.stop(grace)
+        pool.stop(0 if replaced.is_set() else grace)
         wake_others()
+    if replaced.is_set():
+        raise FarmError("npu-farm, Vela or LiteRT changed under this worker. Start it again.")
+
+
+def _watch_toolchain(running: Toolchain, replaced: threading.Event) -> None:
+    """Stop if the installation changes, or new children would store its results under the old one's keys."""
+    with suppress(OSError, ImportError):  # it is being replaced right now
+        while read_toolchain() == running:
+            time.sleep(_TOOLCHAIN_CHECK_SECONDS)
+    replaced.set()
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from farm.settings import Settings
+from farm.spec.errors import UnavailableError
 from farm.store.activity import Progress
 from farm.store.database import Store
 from workers.pool import Pool
@@ -14,6 +15,8 @@ class LocalPool(Pool):
         if not self.ran_dry.wait(0.25) and progress.queued:
             self.wake()  # a command that shares this batch's jobs may have queued some
         self.ran_dry.clear()
+        if self.obstacle:
+            raise UnavailableError(self.obstacle)
 
 
 @contextmanager

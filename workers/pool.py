@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from farm.scheduler.reaper import Reaper
 from farm.settings import Settings
 from farm.spec.errors import UnavailableError
 from farm.store import activity, leases
@@ -36,10 +37,12 @@ class Pool:
         """With a `batch` it takes only that batch's jobs. `on_queued` tells other pools of new jobs."""
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
         self.ran_dry = threading.Event()  # set whenever a runner finds nothing to claim
+        self.obstacle: str | None = None  # why a runner last failed to claim or commit
         self._store = store
         self._settings = settings
         self._toolchain = toolchain
         self._batch = batch
+        self._reaper = Reaper(settings.lease)
         self._on_queued = on_queued
         self._wake_ups: queue.Queue[None] = queue.Queue(maxsize=1)
         self._closing = threading.Event()  # claim no more
@@ -87,12 +90,14 @@ class Pool:
                     pass
             except Exception as error:  # the next heartbeat wakes it again
                 _report(error)
+                self.obstacle = str(error)
         self.wake()  # so that the next idle runner sees that the pool is closing
         runner.close()
 
     def _run_next(self, runner: Runner) -> bool:
         with self._store.write(shared=True) as db:
             claim = leases.claim(db, self.name, self._toolchain, self._settings.lease, self._batch)
+        self.obstacle = None
         if claim is None:
             self.ran_dry.set()
             return False
@@ -117,7 +122,7 @@ class Pool:
         with self._store.write(shared=True) as db:
             activity.announce_worker(db, self.name, self._toolchain, len(self._runners), local, lease)
             lapsed = leases.renew(db, held, lease)
-            if leases.reap(db):
+            if self._reaper.reap(db):
                 self.wake()
         for claim in lapsed:  # cancelled, or given to another worker
             for runner in self._runners:

@@ -171,12 +171,12 @@ class Runner:
 
     def _persist(self, action: Callable[[], T]) -> T:
         """Keep trying while the database is away, so that its restart costs no work."""
+        deadline = time.monotonic() + self._settings.patience
         while True:
             try:
                 return action()
-            except UnavailableError as error:
-                log.info("%s", error)
-                if self._give_up.wait(0.5):
+            except UnavailableError:
+                if time.monotonic() > deadline or self._give_up.wait(0.5):
                     raise
 
 

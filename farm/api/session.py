@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from farm.api.outputs import write_outputs
 from farm.scheduler.waiting import WATCH_SECONDS, Crew, RemoteCrew, still_queued, wait_for_batch
 from farm.settings import Settings
-from farm.spec.errors import FarmError, UnavailableError
+from farm.spec.errors import ModelError, UnavailableError
 from farm.spec.request import Request, Result
 from farm.store import batches
 from farm.store.activity import Progress, batch_toolchain
+from farm.store.blobs import upload
 from farm.store.database import Store
 from farm.store.results import batch_results, job_outcome
 from farm.store.schema import open_store
@@ -85,6 +86,7 @@ class Session:
         """
 
         def attempt() -> list[Result]:
+            upload(self.store, {blob: data for request in requests for blob, data in request.inputs.items()})
             with self.store.write() as db:
                 batch = batches.submit(db, self.toolchain, requests, name=name, priority=priority)
                 batches.watch(db, batch, WATCH_SECONDS)
@@ -100,7 +102,7 @@ class Session:
         """Run one job whose answer is a value, not an artifact. Its failure is raised."""
         [result] = self.run([request])
         if result.status != "ok":
-            raise FarmError(result.error)
+            raise ModelError(result.error)
         with self.store.read() as db:
             outcome = job_outcome(db, result.job)
         assert outcome

@@ -1,6 +1,7 @@
 """The command line: parse, call `farm.Farm`, render."""
 
 import gc
+import signal
 
 from farm.cli.group import cli
 
@@ -10,6 +11,7 @@ __all__ = ["cli", "main"]
 def main() -> None:
     # Importing SQLAlchemy makes many objects and no garbage; by default they are all scanned often.
     gc.set_threshold(200_000, 20, 20)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI run hands its jobs back too
     try:
         cli(prog_name="farm")
     finally:

@@ -66,7 +66,7 @@ def _as_json(partition: Partition) -> dict[str, object]:
         {"index": each.index, "where": each.where, "operators": len(each.operators)}
         for each in partition.segments
     ]
-    counts = {"npu_ops": partition.npu_ops, "cpu_ops": partition.cpu_ops}
+    counts = {"status": "ok", "npu_ops": partition.npu_ops, "cpu_ops": partition.cpu_ops}
     return counts | {"operators": partition.placements, "segments": segments, "notes": partition.notes}
 
 

@@ -10,7 +10,9 @@ from typing import Any
 import click
 
 from farm.cli.group import BROKER_HELP, DB_HELP
+from farm.cli.output import print_json
 from farm.cli.progress import ProgressDisplay
+from farm.spec.errors import ModelError
 from farm.targets import BUILTIN_TARGETS, NamedTarget, named_target, vela_target
 
 Command = Callable[..., Any]
@@ -73,7 +75,13 @@ def with_farm(*, runs_jobs: bool = False, warm_up: str | None = None) -> Decorat
                     _warm_up(stack, warm_up, settings)
                 from farm.client import Farm
 
-                return command(stack.enter_context(Farm(**settings, on_progress=display.show)), **arguments)
+                farm = stack.enter_context(Farm(**settings, on_progress=display.show))
+                try:
+                    return command(farm, **arguments)
+                except ModelError as error:  # a result, which a script expects to find in the JSON
+                    if arguments.get("as_json") or arguments.get("format") == "json":
+                        print_json({"status": "failed", "error": str(error)})
+                    raise
 
         return _db_option(_job_options(run) if runs_jobs else run)
 

@@ -2,12 +2,13 @@
 
 import logging
 import threading
+from collections.abc import Callable
 
 from farm.api.session import Session
 from farm.scheduler.nightly import fire_schedules
+from farm.scheduler.reaper import Reaper
 from farm.spec.errors import FarmError
 from farm.store.activity import any_queued
-from farm.store.leases import reap
 
 TICK_SECONDS = 1.0
 
@@ -16,31 +17,26 @@ log = logging.getLogger(__name__)
 
 def run_scheduler(farm: Session, stop: threading.Event) -> None:
     log.info("Scheduling for %s", farm.store)
+    reaper = Reaper(farm.settings.lease)
+
+    def requeue_lost_jobs(farm: Session) -> None:
+        with farm.store.write(shared=True) as db:
+            reaper.reap(db)
+
     while not stop.is_set():
-        tick(farm)
+        for duty in (requeue_lost_jobs, fire_schedules, repeat_wake_up):
+            _try(duty, farm)
         stop.wait(TICK_SECONDS)
 
 
-def tick(farm: Session) -> None:
+def _try(duty: Callable[[Session], object], farm: Session) -> None:
     """One duty's failure holds up neither the others nor the next tick."""
-    duties = (
-        requeue_lost_jobs,
-        fire_schedules,
-        repeat_wake_up,
-    )
-    for duty in duties:
-        try:
-            duty(farm)
-        except FarmError as error:
-            log.warning("%s", error)
-        except Exception:
-            log.exception("The scheduler failed in %s", duty.__name__)
-
-
-def requeue_lost_jobs(farm: Session) -> None:
-    with farm.store.write(shared=True) as db:
-        if count := reap(db):
-            log.warning("Took back %d jobs whose workers stopped answering", count)
+    try:
+        duty(farm)
+    except FarmError as error:
+        log.warning("%s", error)
+    except Exception:
+        log.exception("The scheduler failed in %s", duty.__name__)
 
 
 def repeat_wake_up(farm: Session) -> None:

@@ -82,6 +82,13 @@ class Request(Struct, frozen=True):
     blobs: tuple[bytes, ...] = ()  # further inputs, which the options name by their SHA-256
 
     @property
+    def inputs(self) -> dict[str, bytes]:
+        """The blobs that its job needs, by SHA-256."""
+        if self.model.error:
+            return {}
+        return {self.model.sha256: self.model.data} | {sha256(data): data for data in self.blobs}
+
+    @property
     def call(self) -> Call:
         args = {"model": self.model.sha256, "target": self.target, "options": self.options}
         return Call(self.kind, args, cost=len(self.model.data))

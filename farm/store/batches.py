@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from sqlalchemy import Connection, delete, exists, insert, select, update
 
 from farm.spec.errors import UsageError
-from farm.spec.jobs import UNFINISHED, Call, sha256
+from farm.spec.jobs import UNFINISHED, Call
 from farm.spec.request import Request
 from farm.store.artifacts import put_targets
 from farm.store.blobs import hold_blobs, put_blobs
@@ -125,7 +125,7 @@ def _put_inputs(db: Connection, answered: Sequence[tuple[int, Request]]) -> None
     contents: dict[str, bytes] = {}
     holders = []
     for job, request in answered:
-        inputs = {request.model.sha256: request.model.data} | {sha256(data): data for data in request.blobs}
+        inputs = request.inputs
         contents |= inputs
         holders += [(job, blob) for blob in inputs]
     put_blobs(db, contents)

@@ -27,6 +27,13 @@ def read_blob(store: Store, blob: str) -> bytes:
     return data
 
 
+def upload(store: Store, contents: Mapping[str, bytes]) -> None:
+    """Send blobs ahead of the transaction that will hold them, so that a slow link blocks nobody else."""
+    with store.read() as db:
+        put_blobs(db, contents)
+        db.commit()
+
+
 def put_blobs(db: Connection, contents: Mapping[str, bytes]) -> None:
     """Store each value under its key, which is its SHA-256. What is there already is not sent again."""
     for chunk in chunks(sorted(contents)):  # in one order, so that two writers cannot deadlock

@@ -20,10 +20,10 @@ def find_block_records(db: Connection, toolchain: str, signatures: Sequence[byte
     return [found.get(key) for key in keys]
 
 
-def put_block_records(db: Connection, job: int, toolchain: str, records: Sequence[BlockRecord]) -> None:
+def put_block_records(db: Connection, toolchain: str, records: Sequence[BlockRecord]) -> None:
     by_key = {_key(toolchain, record.signature): record for record in records}
     rows = [
-        {"key": key, "job_id": job, "signature": by_key[key].signature, "record": by_key[key].record}
+        {"key": key, "toolchain": toolchain, "signature": by_key[key].signature, "record": by_key[key].record}
         for key in sorted(by_key)  # in one order, so that two writers cannot deadlock
     ]
     if rows:

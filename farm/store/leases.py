@@ -205,6 +205,6 @@ def _put_products(db: Connection, job: Row[Any], products: Products) -> None:
     contents = {sha256(data): data for data in products.blobs + ([kept.build.artifact] if kept else [])}
     put_blobs(db, contents)
     hold_blobs(db, ((job.id, blob) for blob in contents))
-    put_block_records(db, job.id, job.toolchain, products.block_records)
+    put_block_records(db, job.toolchain, products.block_records)
     if kept:
         put_artifact(db, job.id, job.toolchain, kept)

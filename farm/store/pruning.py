@@ -15,6 +15,7 @@ from farm.store.tables import (
     artifacts,
     batches,
     blobs,
+    block_configs,
     dependencies,
     job_blobs,
     jobs,
@@ -85,6 +86,7 @@ def prune(db: Connection, policy: Retention, dry_run: bool) -> Pruned:
         requested = exists().where(requests.c.model_sha256 == models.c.sha256)
         built = exists().where(artifacts.c.model_sha256 == models.c.sha256)
         db.execute(delete(models).where(~requested, ~built))
+        db.execute(delete(block_configs).where(block_configs.c.toolchain.not_in(select(jobs.c.toolchain))))
         db.execute(delete(workers).where(workers.c.expires_at < Now()))
     counts = len(old_batches), len(old_jobs), len(old_artifacts), len(old_blobs)
     return Pruned(*counts, sum(kept.sizes.values()) - kept.size, kept.size, dry_run)

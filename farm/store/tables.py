@@ -243,11 +243,12 @@ Index("ix_layers_slowest", layers.c.artifact_id, layers.c.cycles)
 
 pins = Table("pins", metadata, Column("sha256", Text, primary_key=True), created_at())
 
+# A running tune may count on any of these, so they stay for as long as their toolchain has a job.
 block_configs = Table(
     "block_configs",
     metadata,
     Column("key", Text, primary_key=True),  # the digest of the toolchain and the signature
-    owner("job_id", "jobs.id", index=True),
+    required("toolchain", Text),
     required("signature", EncodedJson),  # the layer and the hardware
     required("record", EncodedJson),
 )

@@ -151,13 +151,11 @@ def upgrade() -> None:
     op.create_table(
         "block_configs",
         sa.Column("key", sa.Text, nullable=False),
-        sa.Column("job_id", ID, nullable=False),
+        sa.Column("toolchain", sa.Text, nullable=False),
         sa.Column("signature", sa.Text, nullable=False),
         sa.Column("record", sa.Text, nullable=False),
-        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("key"),
     )
-    op.create_index("ix_block_configs_job_id", "block_configs", ["job_id"])
     op.create_table(
         "dependencies",
         sa.Column("parent_id", ID, nullable=False),

@@ -128,6 +128,10 @@ def test_check_says_why_an_operator_is_on_the_cpu():
     )
 
 
+def test_check_of_a_bad_file_still_prints_json():
+    assert farm_json("check", save("empty.tflite", b""), *U55, exit_code=1)["status"] == "failed"
+
+
 def test_verify_takes_a_file_or_an_id_and_fails_for_the_wrong_source():
     [built] = farm_json("build", save("model.tflite", autoencoder()), *U55)
     assert farm_json("verify", built["artifact"][:8])["result"] == "pass"

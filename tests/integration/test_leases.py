@@ -2,7 +2,9 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+from farm.scheduler import reaper
 from farm.spec.jobs import Call, Outcome, Products
 from farm.store import leases
 from tests.support.faults import audit
@@ -31,6 +33,15 @@ def test_a_worker_that_outlived_its_lease_cannot_commit(farm):
         write(farm, leases.finish, holder, Outcome(result), Products(), "")
     assert farm.ask(toy(), str) == "current"
     assert audit(farm.store) == ({1: 1}, {"lost": 1, "ok": 1})
+
+
+def test_after_an_outage_workers_get_time_to_renew(farm, monkeypatch):
+    farm.run([toy()], detach=True)
+    claim(farm, lease=-1.0)
+    clock = iter([0, 60, 64, 68])
+    monkeypatch.setattr(reaper, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    patient = reaper.Reaper(lease=15)
+    assert [write(farm, patient.reap) for _ in range(3)] == [0, 0, 1]
 
 
 def test_a_job_that_loses_every_worker_is_given_up_and_its_parent_is_told(farm):

@@ -50,6 +50,15 @@ def test_by_size_drops_the_oldest_but_not_the_latest_runs_or_unfinished_work(far
     assert farm.wait(queued.batch)[0].status == "ok"
 
 
+def test_block_records_outlive_their_jobs_while_a_tune_could_count_on_them(farm):
+    farm.ask(toy("spell", "cat"), list)
+    farm.run([toy("spell", "act")], detach=True)
+    assert farm.gc(**EVERYTHING).jobs == 4
+    assert farm.ask(toy("spell", "act"), list) == ["ACT", ""]
+    farm.gc(**EVERYTHING)
+    assert "block_configs" not in row_counts(farm)
+
+
 def test_a_pinned_artifact_outlives_its_batch_and_then_nothing_is_left(farm, tmp_path):
     models = [Model(f"model{seed}", autoencoder(seed)) for seed in (1, 2)]
     pinned, _ = farm.build(models, "ethos-u55-128")

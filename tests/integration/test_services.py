@@ -1,5 +1,6 @@
 """Workers and schedulers as real processes, on Redis and PostgreSQL."""
 
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from farm import Farm
 from farm.spec.errors import UnavailableError, UsageError
-from tests.support.cluster import Cluster, is_gone
+from tests.support.cluster import ROOT, Cluster, is_gone
 from tests.support.services import free_port, wait_until
 from tests.support.toy_jobs import Plan, toy
 
@@ -81,6 +82,15 @@ def test_sigterm_lets_a_job_finish_or_hands_it_back(make_cluster, tmp_path):
     assert endings(cluster.farm, first.batch) == ["released", "ok"]
     assert {job.job: job.status for job in cluster.farm.jobs(first.batch)}[second.job] == "queued"
     assert cluster.farm.workers() == []
+
+
+def test_a_worker_stops_when_its_compiler_is_replaced(make_cluster, tmp_path):
+    cluster = make_cluster()
+    shutil.copytree(ROOT / "workers", tmp_path / "workers")  # the working folder comes first on its path
+    [worker] = cluster.workers(1)
+    (tmp_path / "workers/pipeline/newer.py").touch()
+    assert worker.wait(60) == 1
+    assert "changed under this worker" in worker.log.read_text()
 
 
 def test_twenty_clients_at_once_share_one_job(make_cluster, tmp_path):

@@ -4,14 +4,17 @@ import random
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import psutil
 from sqlalchemy import func, select
 
+from farm import Farm
 from farm.spec.errors import UnavailableError
 from farm.store.activity import batch_progress
 from farm.store.tables import attempts, jobs
+from tests.support.cluster import Cluster
 from tests.support.services import wait_until
 
 
@@ -99,3 +102,14 @@ def audit(store):
             db.scalars(select(results).select_from(jobs.outerjoin(attempts)).group_by(jobs.c.id))
         )
         return per_job, Counter(db.scalars(select(attempts.c.ending)))
+
+
+def run_with_faults(requests, postgres, redis, folder, *, seed, rounds, lease):
+    """The results of the requests, the faults that struck while they ran, and the audit."""
+    with Farm(postgres.new_database(), redis.url, lease=lease) as farm, Cluster(farm, folder) as cluster:
+        saboteur = Saboteur(cluster, postgres, redis, seed)
+        batch = farm.run(requests, detach=True)[0].batch
+        with ThreadPoolExecutor() as threads:
+            client = threads.submit(farm.wait, batch)
+            saboteur.run(batch, rounds)
+            return client.result(), saboteur.faults, *audit(farm.store)
