@@ -209,7 +209,7 @@ class ModelBuilder(CalibratedGraph):
         return self.operator(kind, inputs, np.clip(real, *_CLAMPS[activation]), options)
 
     def _weights(self, x: Tensor, shape: tuple[int, ...], axis: int | None) -> tuple[Array, list[Tensor]]:
-        """Real weights that keep the signal's size, and the operands: `x`, stored weights and a small bias."""
+        """Real weights that keep the signal's size, and the operands: `x`, weights and a small bias."""
         assert x.quantization
         depth = shape[axis or 0]
         signal = max(float(np.sqrt(np.mean(self.real[x] ** 2))), 1e-3)

@@ -1,22 +1,22 @@
 """`farm build` and `farm check`: partition, legalize, and take Vela's own schedule."""
 
-from collections.abc import Iterator
-
-from msgspec.structs import replace
-
 from farm.spec.build import Build, BuildFacts, Check, Checks
-from farm.spec.options import BuildOptions, Limits, VelaOptions
+from farm.spec.errors import ModelError
+from farm.spec.options import BuildOptions, VelaOptions
 from farm.spec.partition import Partition
 from farm.spec.target import Target
-from workers.pipeline.fit import fits, no_fit, reserve_bytes, shortfall, sram_excess
-from workers.pipeline.lower.regor import RegorError, cache_limit
-from workers.pipeline.prepare import Prepared, VelaBuild, compile_prepared, prepare, prepare_and_compile
+from farm.spec.verdict import VerifyOptions
+from workers.pipeline.fit import fits, reserve_bytes
+from workers.pipeline.prepare import Prepared, prepare, prepare_and_compile
+from workers.pipeline.squeeze import Squeeze
 
-_CACHE_SIZE_ATTEMPTS = 4
 _NOT_RESCHEDULED = Check("skipped", "the schedule is Vela's own")
 _NOT_ASKED = Check("skipped", "a plain build is not simulated; use --verify")
-
-Candidate = tuple[VelaOptions, VelaBuild]
+_TABLES_SIMULATED = Check(
+    "pass",
+    "each patched table equals the reference kernels on all 256 values, and the simulated outputs equal "
+    "those of Vela's build with those operators on the CPU; use --verify to compare every layer",
+)
 
 
 def check(model: bytes, target: Target, vela: VelaOptions | None = None, int_io: bool = False) -> Partition:
@@ -26,19 +26,22 @@ def check(model: bytes, target: Target, vela: VelaOptions | None = None, int_io:
 
 def build(model: bytes, target: Target, options: BuildOptions) -> Build:
     """Raises `NoFitError` if none of Vela's schedules is within the limits, and `ModelError` for the rest."""
-    prepared, result = prepare_and_compile(model, target, options.vela, options.int_io)
-    reserve = reserve_bytes(result.file, target, options.limits)
-    notes = prepared.notes
-    if not fits(result.footprint, reserve, options.limits):
-        vela, result = _Squeeze(prepared, target, options.limits, reserve).search(options.vela, result)
+    prepared, first = prepare_and_compile(model, target, options.vela, options.int_io)
+    reserve = reserve_bytes(first.file, target, options.limits)
+    result, notes = first, prepared.notes
+    if not fits(first.footprint, reserve, options.limits):
+        vela, result = Squeeze(prepared, target, options.limits, reserve).search(options.vela, first)
         notes += (f"To meet the limits, Vela ran with {_differences(vela, options.vela)}.",)
+    # The build that `prepare` compiled has had its patched tables simulated; any other has not.
+    must_verify = options.verify or (bool(prepared.patches) and result is not first)
+    checks = _verified(result.file, model, target) if must_verify else _unverified(prepared)
     facts = BuildFacts(
         footprint=result.footprint,
         reserve_bytes=reserve,
         cycles=result.cycles,
         cycles_by="vela",
         scheduled_by="vela",
-        checks=Checks(_NOT_ASKED, _NOT_RESCHEDULED, _NOT_ASKED),
+        checks=checks,
         placements=prepared.placements,
         layers=result.layers,
         input_overwritten=result.input_overwritten,
@@ -47,59 +50,18 @@ def build(model: bytes, target: Target, options: BuildOptions) -> Build:
     return Build(result.file, facts)
 
 
-class _Squeeze:
-    """Tries Vela's smaller schedules, those that give up least speed first."""
+def _unverified(prepared: Prepared) -> Checks:
+    return Checks(_NOT_ASKED, _NOT_RESCHEDULED, _TABLES_SIMULATED if prepared.patches else _NOT_ASKED)
 
-    def __init__(self, prepared: Prepared, target: Target, limits: Limits, reserve: int) -> None:
-        self._prepared = prepared
-        self._target = target
-        self._limits = limits
-        self._reserve = reserve
 
-    def search(self, vela: VelaOptions, first: VelaBuild) -> Candidate:
-        tried = [(vela, first)]
-        for candidates in (self._within_budget(vela, first), self._last_resorts(vela)):
-            tried += candidates
-            if fitting := [each for each in tried if self._shortfall(each[1]) == 0]:
-                return min(fitting, key=lambda each: each[1].cycles)
-        nearest = min((result for _, result in tried), key=self._shortfall)
-        advice = "" if self._target.family == "u85" else "`farm tune` can usually go lower."
-        raise no_fit(nearest.file, nearest.layers, self._target, self._limits, advice)
+def _verified(file: bytes, source: bytes, target: Target) -> Checks:
+    from workers.pipeline.verify.verdict import verify  # a plain build needs neither LiteRT nor the simulator
 
-    def _within_budget(self, vela: VelaOptions, first: VelaBuild) -> Iterator[Candidate]:
-        """Regor may exceed the size that it is given, so ask for less each time by as much as it went over."""
-        if vela.optimise == "Size":
-            return
-        footprint = first.footprint
-        size = footprint.fast_scratch_bytes if self._target.has_dedicated_cache else footprint.arena_bytes
-        size = min(size, cache_limit(self._target, vela))
-        for _ in range(_CACHE_SIZE_ATTEMPTS):
-            excess = sram_excess(footprint, self._reserve, self._limits)
-            if excess == 0 or size == 0:
-                break
-            size = max(size - excess, 0) // 16 * 16
-            for candidate in self._compile(replace(vela, arena_cache_size=size)):
-                footprint = candidate[1].footprint
-                yield candidate
-        yield from self._compile(replace(vela, optimise="Size"))
-
-    def _last_resorts(self, vela: VelaOptions) -> Iterator[Candidate]:
-        smallest = replace(vela, optimise="Size")
-        for allocator in ("HillClimb", "Greedy"):
-            if allocator != vela.tensor_allocator:
-                yield from self._compile(replace(smallest, tensor_allocator=allocator))
-        if self._limits.flash is not None:  # stripes and weight transfers lengthen the command stream
-            for features in (("Cascading",), ("Cascading", "WeightBuffering")):
-                yield from self._compile(replace(vela, disabled_features=vela.disabled_features + features))
-
-    def _compile(self, vela: VelaOptions) -> Iterator[Candidate]:
-        try:
-            yield vela, compile_prepared(self._prepared, self._target, vela)
-        except RegorError:
-            return  # it has no schedule for these options
-
-    def _shortfall(self, result: VelaBuild) -> int:
-        return shortfall(result.footprint, self._reserve, self._limits)
+    verdict = verify(file, source, VerifyOptions(accelerator=target.accelerator))
+    for name, result in (("hazard", verdict.hazards), ("reference", verdict.reference)):
+        if result.result == "fail":
+            raise ModelError(f"The build failed the {name} check, so it is withheld. {result.reason}")
+    return Checks(verdict.hazards, _NOT_RESCHEDULED, verdict.reference)
 
 
 def _differences(used: VelaOptions, asked: VelaOptions) -> str:

@@ -22,8 +22,11 @@ def reserve_bytes(file: bytes, target: Target, limits: Limits) -> int:
     """The part of the SRAM limit that is the runtime's. It is the same for every schedule of a model."""
     if not target.is_sram(target.arena_port):
         return 0
-    if limits.reserve is not None:
-        return limits.reserve
+    return runtime_bytes(file) if limits.reserve is None else limits.reserve
+
+
+def runtime_bytes(file: bytes) -> int:
+    """An estimate of what the runtime needs in the arena for a compiled file, beside its tensors."""
     model = read_model(file)
     tensors = sum(len(graph.tensors) for graph in model.subgraphs)
     estimate = _ALLOCATOR_BYTES + _TENSOR_BYTES * tensors + sum(map(_kernel_bytes, model.operators()))
@@ -66,8 +69,9 @@ def no_fit(
         sentences += [_peak(layers, on_cpu), advice]
     if _flash_excess(footprint, limits):
         sentences.append(
-            f"No build fits in {limits.flash:,} bytes of flash: the smallest needs {footprint.flash_bytes:,} bytes "
-            "for its weights and commands. Use fewer weights, or prune or cluster them so that they compress."
+            f"No build fits in {limits.flash:,} bytes of flash: the smallest needs "
+            f"{footprint.flash_bytes:,} bytes for its weights and commands. "
+            "Use fewer weights, or prune or cluster them so that they compress."
         )
     return NoFitError(" ".join(filter(None, sentences)))
 

@@ -44,7 +44,7 @@ class VelaBuild(Struct, frozen=True):
     commands: tuple[tuple[tuple[int, int], ...], ...]
 
     def source_of(self, stream: int, offset: int) -> int:
-        """The position in `placements` behind the command at a byte offset from the stream's first command."""
+        """The position in `placements` behind the command at a byte offset from the stream's first."""
         commands = self.commands[stream]
         return commands[min(bisect_left(commands, (offset, 0)), len(commands) - 1)][1]
 

@@ -10,7 +10,7 @@ def producers(operators: Iterable[Operator]) -> dict[Tensor, Operator]:
 
 
 def live_operators(graph: Subgraph) -> list[Operator]:
-    """Those that an output depends on. One with no result, such as ASSIGN_VARIABLE, is there for its effect."""
+    """Those that an output depends on, and those with no result but an effect, like ASSIGN_VARIABLE."""
     needed = set(graph.outputs)
     live = []
     for operator in reversed(graph.operators):

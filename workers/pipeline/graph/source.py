@@ -1,4 +1,4 @@
-"""Admission of a user's file: each thing that it can be, other than a model to compile, gets its own message."""
+"""Admits a user's file. Each thing that it can be, other than a model to compile, has its own message."""
 
 import math
 
@@ -128,6 +128,6 @@ def _check_interface(graph: Subgraph) -> None:
     for tensor in graph.inputs:
         if tensor.signature and -1 in tensor.signature[1:]:
             raise ModelError(
-                f"Input {tensor.name!r} has a dynamic shape, {list(tensor.signature)}: only the batch dimension "
-                "may be free. Export the model again with a fixed input size."
+                f"Input {tensor.name!r} has a dynamic shape, {list(tensor.signature)}: "
+                "only the batch dimension may be free. Export the model again with a fixed input size."
             )

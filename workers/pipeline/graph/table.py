@@ -1,4 +1,4 @@
-"""Reading of FlatBuffers tables with every length checked, and several times quicker than generated accessors."""
+"""Reads FlatBuffers tables. Unlike generated accessors, it checks every length, and it is quick."""
 
 from struct import calcsize, unpack_from
 from typing import Any

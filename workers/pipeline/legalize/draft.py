@@ -33,7 +33,7 @@ class Draft:
     patches: list[TablePatch] = field(default_factory=list)
     # For an operator that a rule made, the operator of the source whose work it does.
     sources: dict[Operator, Operator] = field(default_factory=dict)
-    # For an operator of the source that is gone, the rule's name, and the operator that now does its work, if any.
+    # For an operator that is gone, the rule's name, and the operator that now does its work, if any.
     replaced: dict[Operator, tuple[str, Operator | None]] = field(default_factory=dict)
     # For an operator that stays, why a rule that matched it was not used.
     obstacles: dict[Operator, str] = field(default_factory=dict)

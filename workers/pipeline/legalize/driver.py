@@ -29,11 +29,11 @@ def legalize(draft: Draft, file: bytes, target: Target, vela: VelaOptions, int_i
     if int_io:
         use_integer_edges(draft)
     trial = Trial(draft.model, draft.write() if draft.notes or draft.sources else file, target, vela)
-    if all(is_edge_conversion(operator, draft.model.main) for operator in trial.refused):
-        return trial
-    from workers.pipeline.legalize.improve import Improver
+    if trial.suspects or not all(is_edge_conversion(each, draft.model.main) for each in trial.refused):
+        from workers.pipeline.legalize.improve import Improver
 
-    return Improver(draft, trial, target, vela).run()
+        trial = Improver(draft, trial, target, vela).run()
+    return trial
 
 
 def _misstates_size(operator: Operator) -> bool:

@@ -52,9 +52,8 @@ def searching_samples(graph: Subgraph) -> list[Sample]:
         samples += extreme_samples(specs)
         if not others and first.size == size and first.dtype in ("int8", "uint8", "int16"):
             samples += every_value(first)
-    return samples + [
-        random_sample(specs, seed) for seed in range(min(-(-_RANDOM_VALUES // size), _MAX_RUNS))
-    ]
+    runs = min(-(-_RANDOM_VALUES // size), -(-_LARGE // first.size), _MAX_RUNS)
+    return samples + [random_sample(specs, seed) for seed in range(runs)]
 
 
 def identical(first: Sequence[Sequence[Array]], second: Sequence[Sequence[Array]]) -> bool:

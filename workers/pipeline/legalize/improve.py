@@ -1,7 +1,8 @@
-"""Moves work off the CPU: first by folding constants, then by the rules."""
+"""Folds constants, then uses the rules on what Regor would miscompile, then on what it refuses."""
 
 from collections.abc import Callable
 
+from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.pipeline.graph.model import Operator
@@ -27,10 +28,27 @@ class Improver:
         if folding.helps(self._refused()):
             self._attempt(lambda: folding.apply(self._draft))
         rewriter = Rewriter(self._draft, self._target, self._vela)
+        self._avoid_miscompiles(rewriter)
         if not self._attempt(lambda: rewriter.rewrite(self._refused(), RULES)) and rewriter.made_tables:
             others = [rule for rule in RULES if rule is not table.RULE]
             self._attempt(lambda: rewriter.rewrite(self._refused(), others))
         return self._trial
+
+    def _avoid_miscompiles(self, rewriter: Rewriter) -> None:
+        wrong = {
+            each: fault
+            for each, fault in self._trial.suspects.items()
+            if not rewriter.is_compiled_right(each)
+        }
+        self._attempt(lambda: rewriter.rewrite(wrong, RULES))
+        for operator, fault in wrong.items():
+            if operator in self._trial.suspects:
+                raise ModelError(
+                    f"The build would compute {operator.kind} {operator.name!r} wrongly: on this NPU, "
+                    f"Vela {fault}. Change that layer, or leave it to the CPU with "
+                    f"`farm build --ignore-ops {operator.kind}`."
+                )
+            self._draft.notes.append(f"Rewrote {operator.kind} {operator.name!r}, because Vela {fault}.")
 
     def _refused(self) -> set[Operator]:
         ignored = {kind.upper() for kind in self._vela.ignore_ops}
@@ -56,12 +74,11 @@ class Improver:
         return False
 
     def _objection(self, after: Trial) -> str | None:
-        if len(after.refused) >= len(self._trial.refused):
+        before = self._trial
+        if len(after.refused) >= len(before.refused) and before.suspects.keys() <= after.suspects.keys():
             return "the CPU had no less to do"
         patches = self._draft.patches
         # No reference kernel sees a patch, so compare with the build that ran those operators on the CPU.
-        if patches and not same_when_simulated(
-            self._trial.output.file, apply_patches(after.output.file, patches)
-        ):
+        if patches and not same_when_simulated(before.output.file, apply_patches(after.output.file, patches)):
             return "simulating the whole model did not confirm it"
         return None

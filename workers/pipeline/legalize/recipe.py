@@ -7,8 +7,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike
 
+from farm.spec.errors import ModelError
 from workers.pipeline.graph.model import Operator, Quantization, Tensor, constant
 from workers.pipeline.legalize.rule import Rewrite
+
+MAX_PARTS = 1024  # of a concatenation: each is an NPU operation, and takes flash
 
 
 class Recipe:
@@ -48,7 +51,19 @@ class Recipe:
         moving = [axis for axis in order if x.shape[axis] > 1]
         if moving == sorted(moving):
             return self.reshape(x, shape)
-        return self.add("TRANSPOSE", [x, self.constant(order)], shape, schema.TransposeOptionsT())
+        signed = self.retype(x, "int8") if x.dtype == "uint8" else x  # Regor would clamp uint8 values to 127
+        moved = self.add("TRANSPOSE", [signed, self.constant(order)], shape, schema.TransposeOptionsT())
+        return self.retype(moved, x.dtype)
+
+    def retype(self, x: Tensor, dtype: str) -> Tensor:
+        """The same real values in the other 8-bit type."""
+        if dtype == x.dtype:
+            return x
+        assert x.quantization
+        result = self.add("QUANTIZE", [x], x.shape)
+        zero_point = x.quantization.zero_point + (128 if dtype == "uint8" else -128)
+        result.dtype, result.quantization = dtype, Quantization(x.quantization.scales, (zero_point,))
+        return result
 
     def relabel(self, x: Tensor, quantization: Quantization | None) -> Tensor:
         """The same integers under another quantisation. Regor drops a transpose that moves nothing."""
@@ -69,9 +84,16 @@ class Recipe:
         begin[axis], shape[axis] = start, size
         return self.slice(x, begin, shape)
 
+    def take(self, x: Tensor, axis: int, indices: Sequence[int]) -> Tensor:
+        """One slice for each run of consecutive indices, joined."""
+        runs = np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) != 1) + 1)
+        return self.concat([self.part(x, axis, int(run[0]), len(run)) for run in runs], axis)
+
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         if len(parts) == 1:
             return parts[0]
+        if len(parts) > MAX_PARTS:
+            raise ModelError(f"it would take {len(parts):,} copies, and the limit is {MAX_PARTS:,}")
         shape = list(parts[0].shape)
         shape[axis] = sum(part.shape[axis] for part in parts)
         return self.add("CONCATENATION", parts, shape, schema.ConcatenationOptionsT(axis))

@@ -1,6 +1,8 @@
-"""Offers each refused operator to the rules, and uses the first rewrite that proves exact and that Regor takes."""
+"""Offers operators to the rules, and uses the first rewrite that Regor takes and that proves exact."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+
+import numpy as np
 
 from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
@@ -26,6 +28,8 @@ from workers.pipeline.verify.samples import Array, Sample
 
 _MAX_PIECE = 64  # operators
 _TABLE_BYTES = 256
+_SIMULATED_VALUES = 2048
+_MAX_SIMULATIONS = 16
 # Rules trust the operands and options of an operator to be well formed. One that is not stays as it is.
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, IndexError, TypeError, ValueError)
 
@@ -41,18 +45,37 @@ class Rewriter:
         self._vela = vela
         self.made_tables = False
 
-    def rewrite(self, refused: set[Operator], rules: Sequence[Rule]) -> bool:
+    def rewrite(self, wanted: Collection[Operator], rules: Sequence[Rule]) -> bool:
         """Returns whether anything changed."""
+        if not wanted:
+            return False
         known = len(self._draft.replaced)
         for graph in self._draft.model.subgraphs:
             made_by = producers(graph.operators)
             order = {operator: position for position, operator in enumerate(graph.operators)}
             operators = []
             for operator in graph.operators:
-                piece = _piece(operator, made_by, order) if operator in refused else None
+                piece = _piece(operator, made_by, order) if operator in wanted else None
                 operators += (piece and self._replacement(piece, rules)) or [operator]
             graph.operators = operators
         return len(self._draft.replaced) > known
+
+    def is_compiled_right(self, operator: Operator) -> bool:
+        """Whether Regor's build of this operator alone is within a rounding of the reference kernels."""
+        alone = region([operator], operator.outputs)
+        samples = searching_samples(alone)[-1:]
+        try:
+            ((actual,),), ((expected,),) = (
+                simulate(self._compile(alone).output.file, samples),
+                run_region(alone, samples),
+            )
+        except (ModelError, NpuError):
+            return False
+        return bool(np.allclose(actual.astype(int), expected, rtol=0, atol=1))
+
+    def _compile(self, graph: Subgraph) -> Trial:
+        model = Model([graph])
+        return Trial(model, write_model(model), self._target, self._vela)
 
     def _replacement(self, piece: Piece, rules: Sequence[Rule]) -> list[Operator] | None:
         for rule in rules:
@@ -71,8 +94,7 @@ class Rewriter:
     def _use(self, rule: Rule, piece: Piece, rewrite: Rewrite) -> None:
         old, new = region(piece.operators, [piece.output]), region(rewrite.operators, [piece.output])
         new.inputs = old.inputs
-        model = Model([new])
-        trial = Trial(model, write_model(model), self._target, self._vela)
+        trial = self._compile(new)
         if refused := next((each for each in rewrite.operators if each in trial.refused), None):
             reason = Refusals(trial.output.log, self._vela.ignore_ops).reason(refused)
             raise _UnusableError(f"Vela refused its {refused.kind}: {reason}")
@@ -97,12 +119,13 @@ class Rewriter:
 
 
 def _check_on_both(old: Subgraph, new: Subgraph, compiled: bytes) -> None:
-    """The reference kernels check the rule. One simulated run checks what Regor makes of its operators."""
+    """The reference kernels check the rule. A few simulated runs check what Regor makes of its operators."""
     samples = searching_samples(old)
     expected = run_region(old, samples)
     if not identical(run_region(new, samples), expected):
         raise _UnusableError("its results on the reference kernels differ")
-    _check_simulated(compiled, samples[-1:], expected[-1:])
+    runs = min(-(-_SIMULATED_VALUES // old.outputs[0].size), _MAX_SIMULATIONS)
+    _check_simulated(compiled, samples[-runs:], expected[-runs:])
 
 
 def _check_simulated(compiled: bytes, samples: list[Sample], expected: list[list[Array]]) -> None:

@@ -35,7 +35,7 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class Rule:
-    """`rewrites` yields its proposals, best first. It need not be sure of them: each is checked before use."""
+    """`rewrites` yields its proposals, best first. It need not be sure: each is checked before use."""
 
     name: str
     rewrites: Callable[[Piece], Iterator[Rewrite]]

@@ -1,4 +1,4 @@
-"""Regor's debug database as values. Operators are numbered through all subgraphs, as `Model.operators` does."""
+"""Regor's debug database as values. Operators are numbered in the order of `Model.operators`."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -52,7 +52,7 @@ class RegorDatabase:
 
     @cached_property
     def streams(self) -> list[list[Command]]:
-        """What each command stream holds. Work that Regor attributes to nothing goes to the operator before."""
+        """What each command stream holds. Work attributed to nothing goes to the operator before."""
         operators = {key: self._operators.get(source) for key, source, _ in self._optimised}
         streams: dict[str, list[Command]] = {key: [] for (key,) in self._rows("cmdstream", "id")}
         queue = self._rows("queue", "cmdstream_id", "offset", "optimised_id")

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from farm.spec.build import Placement
-from workers.pipeline.graph.flow import live_operators
 from workers.pipeline.graph.model import Subgraph
 from workers.pipeline.legalize.draft import Draft
 from workers.pipeline.partition.reasons import Refusals
@@ -15,18 +14,21 @@ from workers.pipeline.partition.trial import Trial
 def placements_of(
     source: list[Subgraph], draft: Draft, trial: Trial, ignored: tuple[str, ...]
 ) -> Iterator[Placement]:
-    refusals = Refusals(trial.output.log, ignored)
-    live = {operator for graph in draft.model.subgraphs for operator in live_operators(graph)}
+    refusals, live = Refusals(trial.output.log, ignored), set(trial.live)
+    # What stands for an operator on the CPU: itself, or something that was made in its place.
+    on_cpu = {draft.sources.get(each, each): each for each in trial.live if each in trial.refused}
     for number, graph in enumerate(source):
         for index, operator in enumerate(graph.operators):
-            placement = Placement(
-                number, index, operator.label, operator.name, "npu", segment=trial.segments.get(operator)
-            )
-            if operator in trial.refused:
-                reason = "; ".join(filter(None, (refusals.reason(operator), draft.obstacles.get(operator))))
-                yield replace(placement, where="cpu", reason=reason, advice=refusals.advice(operator, graph))
+            placement = Placement(number, index, operator.label, operator.name, "npu")
+            if operator in trial.refused or (operator in on_cpu and operator not in live):
+                actual = operator if operator in live else on_cpu[operator]
+                reason = "; ".join(filter(None, (refusals.reason(actual), draft.obstacles.get(operator))))
+                advice = refusals.advice(actual, graph)
+                yield replace(
+                    placement, where="cpu", reason=reason, advice=advice, segment=trial.segments[actual]
+                )
             elif operator in live:
-                yield placement
+                yield replace(placement, segment=trial.segments.get(operator))
             else:
                 rule, successor = draft.replaced.get(operator, ("unused", None))
                 if successor is None:

@@ -50,4 +50,4 @@ class Refusals:
             return _ADVICE[operator.kind]
         if any(tensor.is_float for tensor in operator.inputs + operator.outputs):
             return "This part of the model computes in float. Use operators that the converter can quantise."
-        return "Change the layer to meet this constraint, or replace it; `vela --supported-ops-report` lists them all."
+        return "Change the layer to meet Vela's constraints, which `vela --supported-ops-report` lists."

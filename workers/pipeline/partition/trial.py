@@ -13,6 +13,7 @@ from workers.pipeline.graph.model import Model, Operator, Subgraph
 from workers.pipeline.graph.read import read_model
 from workers.pipeline.lower.regor import run_regor
 from workers.pipeline.lower.regor_database import RegorDatabase
+from workers.pipeline.partition.miscompiles import miscompile
 
 
 class Trial:
@@ -26,6 +27,9 @@ class Trial:
         self._operators = list(model.operators())
         self._cpu_sources = dict(self._match_cpu_operators())
         self.refused = set(self._cpu_sources.values())
+        self.live = [operator for graph in model.subgraphs for operator in live_operators(graph)]
+        taken = (operator for operator in self.live if operator not in self.refused)
+        self.suspects = {operator: fault for operator in taken if (fault := miscompile(operator, target))}
 
     @property
     def uses_npu(self) -> bool:
@@ -33,7 +37,7 @@ class Trial:
 
     @cached_property
     def segments(self) -> dict[Operator, int]:
-        """The segment of every operator that runs. A stretch of CPU operators is one; so is each command stream."""
+        """Each operator's segment. A stretch of CPU operators is one, and so is each command stream."""
         segments = {}
         streams = iter(self.database.streams)
         number = -1
@@ -45,16 +49,15 @@ class Trial:
                     segments.update({self._operators[command.operator]: number for command in next(streams)})
                 elif operator in self._cpu_sources:
                     segments[self._cpu_sources[operator]] = number
-        for graph in self.model.subgraphs:
-            self._place_absorbed(live_operators(graph), segments)
+        self._place_absorbed(segments)
         return segments
 
-    def _place_absorbed(self, operators: list[Operator], segments: dict[Operator, int]) -> None:
+    def _place_absorbed(self, segments: dict[Operator, int]) -> None:
         """Reshapes and fused operators have no commands of their own: they go with a neighbour on the NPU."""
-        made_by = producers(operators)
+        made_by = producers(self.live)
         edges = [
             (made_by[tensor], reader)
-            for reader in operators
+            for reader in self.live
             for tensor in reader.inputs
             if tensor in made_by and self.refused.isdisjoint((made_by[tensor], reader))
         ]

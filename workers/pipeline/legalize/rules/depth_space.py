@@ -1,7 +1,7 @@
 """DEPTH_TO_SPACE = slices of the depth, joined along the width. SPACE_TO_DEPTH is the reverse.
 
-That is the transpose of [rows, width, block, depth] on its middle axes. Regor would run a real TRANSPOSE as one
-operation for each row, and refuses it for a large image; this takes a few for each row of the block.
+That is the transpose of [rows, width, block, depth] on its middle axes. Regor would run a real TRANSPOSE as
+one operation for each row, and refuses it for a large image; this takes a few for each row of the block.
 """
 
 from collections.abc import Iterator

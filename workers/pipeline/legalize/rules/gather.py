@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from farm.spec.build import Shape
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
-
-MAX_SLICES = 256  # each is an NPU operation
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
@@ -18,27 +17,20 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
     x, indices = piece.operator.inputs
     if piece.kinds == ("GATHER_ND",):
         count = indices.shape[-1]
-        flat = np.ravel_multi_index(tuple(indices.values.reshape(-1, count).T), x.shape[:count])
-        yield from _slices(piece.output, x, (math.prod(x.shape[:count]), *x.shape[count:]), 0, flat.tolist())
+        flat = np.ravel(np.ravel_multi_index(tuple(indices.values.reshape(-1, count).T), x.shape[:count]))
+        yield _slices(piece.output, x, (math.prod(x.shape[:count]), *x.shape[count:]), 0, flat.tolist())
     elif not piece.operator.options.batchDims:
         axis = piece.operator.options.axis % len(x.shape)
-        yield from _slices(piece.output, x, x.shape, axis, indices.values.ravel().tolist())
+        yield _slices(piece.output, x, x.shape, axis, indices.values.ravel().tolist())
 
 
-def _slices(
-    output: Tensor, x: Tensor, shape: tuple[int, ...], axis: int, indices: list[int]
-) -> Iterator[Rewrite]:
-    runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
-    if len(runs) > MAX_SLICES:
-        return
+def _slices(output: Tensor, x: Tensor, shape: Shape, axis: int, indices: list[int]) -> Rewrite:
     shape, axis = _within_three_axes(shape, axis)
     recipe = Recipe(output)
-    whole = recipe.reshape(x, shape)
-    parts = [recipe.part(whole, axis, int(run[0]), len(run)) for run in runs]
-    yield recipe.finish(recipe.concat(parts, axis))
+    return recipe.finish(recipe.take(recipe.reshape(x, shape), axis, indices))
 
 
-def _within_three_axes(shape: tuple[int, ...], axis: int) -> tuple[tuple[int, ...], int]:
+def _within_three_axes(shape: Shape, axis: int) -> tuple[Shape, int]:
     """Merge axes other than the gathered one, since Regor loops over anything but height, width and depth."""
     if len(shape) <= 3 or (len(shape) == 4 and shape[0] == 1):
         return shape, axis

@@ -1,25 +1,50 @@
-"""Nearest resize by whole factors = copies of x joined along depth (for width), then along width (for height)."""
+"""A nearest resize = copies of x, joined.
+
+By a whole factor, the copies are of all of x: side by side in depth they repeat each column, and in width,
+each row. By any other factor, they are slices of the columns, and then the rows, that the resize picks.
+"""
 
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
+
+from workers.pipeline.graph.model import Tensor
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 
-MAX_FACTOR = 256  # each copy is an NPU operation
+_HEIGHT, _WIDTH = 1, 2
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
-    if piece.kinds != ("RESIZE_NEAREST_NEIGHBOR",):
+    if piece.kinds != ("RESIZE_NEAREST_NEIGHBOR",) or not piece.operator.inputs[1].is_constant:
         return
-    x, size = piece.operator.inputs
-    batch, height, width, depth = x.shape
-    _, new_height, new_width, _ = piece.output.shape
-    (factor_h, rest_h), (factor_w, rest_w) = divmod(new_height, height), divmod(new_width, width)
-    if not size.is_constant or rest_h or rest_w or max(factor_h, factor_w) > MAX_FACTOR:
-        return
-    recipe = Recipe(piece.output)
-    wide = recipe.reshape(recipe.concat([x] * factor_w, axis=3), (batch, height, new_width, depth))
-    yield recipe.finish(recipe.concat([wide] * factor_h, axis=2))
+    x, recipe = piece.operator.inputs[0], Recipe(piece.output)
+    for axis in (_WIDTH, _HEIGHT):
+        x = _resized(recipe, x, axis, _picks(x.shape[axis], piece.output.shape[axis], piece.operator.options))
+    yield recipe.finish(x)
+
+
+def _picks(old: int, new: int, options: Any) -> list[int]:
+    """The input position of each output position, in the reference kernel's float32 arithmetic."""
+    align_corners, half_pixel = (
+        (options.alignCorners, options.halfPixelCenters) if options else (False, False)
+    )
+    corner = int(align_corners and new > 1)
+    step = np.float32(old - corner) / np.float32(new - corner)
+    positions = (np.arange(new, dtype=np.float32) + np.float32(0.5 * half_pixel)) * step
+    picks: list[int] = np.minimum(
+        (positions.astype(float) + 0.5 * align_corners).astype(int), old - 1
+    ).tolist()
+    return picks
+
+
+def _resized(recipe: Recipe, x: Tensor, axis: int, picks: list[int]) -> Tensor:
+    factor = len(picks) // x.shape[axis]
+    if picks != np.repeat(range(x.shape[axis]), factor).tolist():
+        return recipe.take(x, axis, picks)
+    shape = (*x.shape[:axis], len(picks), *x.shape[axis + 1 :])
+    return recipe.reshape(recipe.concat([x] * factor, axis + 1), shape)
 
 
 RULE = Rule("resize-as-copies", rewrites)

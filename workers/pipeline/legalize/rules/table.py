@@ -1,7 +1,8 @@
 """Any elementwise function of one 8-bit tensor, float steps and all = a look-up in a table of 256 entries.
 
-TFLite has no operator for a table. Regor makes one for TANH, so a TANH stands in, and its table is replaced in the
-compiled file. It gets scales drawn from the real table's contents, so that Regor merges only those that are equal.
+TFLite has no operator for a table. Regor makes one for TANH, so a TANH stands in, and its table is replaced
+in the compiled file. Its scales are drawn from the real table's contents, so that Regor merges only tables
+that are equal.
 """
 
 import zlib
@@ -77,11 +78,7 @@ def _look_up(x: Tensor, output: Tensor, levels: Array) -> Rewrite:
     argument = recipe.relabel(shaped, Quantization((1 / (40 + gain / 8),), (lowest + 96 + shift // 4,)))
     result = recipe.add("TANH", [argument], argument.shape)
     result.quantization = Quantization((1 / (94 + height / 8),), (lowest + 128,))
-    if output.dtype != x.dtype:
-        result = recipe.add("QUANTIZE", [result], result.shape)
-        result.dtype = output.dtype
-        result.quantization = Quantization((1 / (94 + height / 8),), (int(np.iinfo(output.dtype).min) + 128,))
-    return recipe.finish(recipe.relabel(result, output.quantization), table)
+    return recipe.finish(recipe.relabel(recipe.retype(result, output.dtype), output.quantization), table)
 
 
 RULE = Rule("function-as-table", rewrites)

@@ -1,4 +1,4 @@
-"""TRANSPOSE_CONV of any stride = one CONV_2D with a set of channels for each phase of the stride, interleaved.
+"""TRANSPOSE_CONV of any stride = a CONV_2D with channels for each phase of the stride, interleaved.
 
 Along an axis of stride s, output[y * s + phase] is the sum over j of x[y - j] * weights[j * s + phase].
 No products with inserted zeros are computed.
@@ -52,7 +52,8 @@ def _skipped(padding: int, kernel: Array, strides: Array, wanted: Array) -> Arra
     """Rows and columns before the output starts: the padding of the convolution that this one transposes."""
     if padding == schema.Padding.VALID:
         return np.zeros(2, int)
-    return np.maximum((wanted - 1) // strides * strides + kernel - wanted, 0) // 2
+    total: Array = np.maximum((wanted - 1) // strides * strides + kernel - wanted, 0)
+    return total // 2
 
 
 def _by_phase(weights: Tensor, strides: Array, taps: Array) -> Array:

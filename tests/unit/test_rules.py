@@ -1,0 +1,164 @@
+"""Each rule from model to simulated output, over seeded shapes, axes, types, quantisation and NPUs."""
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from tests.support.rewrites import U55, Sketch, assert_exact_on_npu, rules_used
+from workers.pipeline.graph.model import ABSENT, Quantization
+from workers.pipeline.legalize.rules import RULES
+
+EIGHT_BIT = ("int8", "uint8")
+
+
+def gather(seed):
+    net = Sketch(seed)
+    x = net.source(net.shape(net.number(1, 5)))
+    axis = net.number(-len(x.shape), len(x.shape) - 1)
+    index_shape = net.choice((5,), (2, 3)) if len(x.shape) == 1 else net.choice((), (1,), (5,))
+    return net, net.gather(x, net.random.integers(0, x.shape[axis], index_shape), axis)
+
+
+def gather_nd(seed):
+    net = Sketch(seed)
+    x = net.source(net.shape(3))
+    indices = net.random.integers(0, 2, (4, net.number(1, 3)))
+    return net, net.blank("GATHER_ND", [x, net.parameter(indices)], (4, *x.shape[indices.shape[1] :]))
+
+
+def depth_to_space(seed):
+    net = Sketch(seed, EIGHT_BIT)
+    (_, height, width, depth), block, batch = net.image(), net.number(2, 4), net.choice(1, 1, 2)
+    x = net.source((batch, height, width, depth * block * block))
+    shape = (batch, height * block, width * block, depth)
+    return net, net.blank("DEPTH_TO_SPACE", [x], shape, schema.DepthToSpaceOptionsT(block))
+
+
+def space_to_depth(seed):
+    net = Sketch(seed, EIGHT_BIT)
+    (_, height, width, depth), block, batch = net.image(), net.number(2, 4), net.choice(1, 1, 2)
+    x = net.source((batch, height * block, width * block, depth))
+    shape = (batch, height, width, depth * block * block)
+    return net, net.blank("SPACE_TO_DEPTH", [x], shape, schema.SpaceToDepthOptionsT(block))
+
+
+def resize_whole(seed):
+    net = Sketch(seed)
+    x = net.source(net.image())
+    factors = net.random.permutation([net.choice(3, 5, 6), net.number(1, 4)]).tolist()
+    size = (x.shape[1] * factors[0], x.shape[2] * factors[1])
+    return net, net.resize(x, size, half_pixel_centers=net.choice(False, True))
+
+
+def resize_any(seed):
+    net = Sketch(seed)
+    x, mode = net.source(net.image()), net.number(0, 2)
+    size = (net.choice(11, 13, 23), net.number(1, 20))
+    return net, net.resize(x, size, align_corners=mode == 1, half_pixel_centers=mode == 2)
+
+
+def mean(seed):
+    net = Sketch(seed, ("int8", "int16"))
+    axes = net.choice([3], [-1], [2, 3], [1, 3], [1, 2, 3])
+    return net, net.mean(net.source(net.image()), axes, keep_dims=net.choice(False, True))
+
+
+def negate(seed):
+    net = Sketch(seed)
+    x = net.source(net.image())
+    mirrored = {"int8": -1, "uint8": 255, "int16": 0}[net.dtype] - x.quantization.zero_point
+    return net, net.quantize(
+        net.unary("NEG", net.dequantize(x)), Quantization(x.quantization.scales, (mirrored,))
+    )
+
+
+def table(seed):
+    net = Sketch(seed, EIGHT_BIT)
+    x = net.source(net.image())
+    x = net.conv(x, 8, kernel=1) if net.choice(False, True) else x
+    y = net.island(x, *net.choice(["ABS", "SQRT"], ["SIN"], ["COS", "SQUARE"], ["NEG", "EXP"]))
+    return net, net.max_pool(y, stride=1) if net.choice(False, True) else y
+
+
+def transpose_conv(seed):
+    net = Sketch(seed)
+    stride = net.choice((1, 2), (2, 1), (3, 3), (4, 4), (3, 1), (2, 3))
+    kernel = (net.number(1, 5), net.number(1, 5))
+    padding = net.choice("SAME", "VALID") if min(np.subtract(kernel, stride)) >= 0 else "SAME"
+    y = net.transpose_conv(net.source(net.image()), net.number(1, 6), kernel, stride, padding=padding)
+    if net.choice(False, True):
+        net.model(y).main.operators[-1].inputs[3:] = net.choice([], [ABSENT])
+    return net, y
+
+
+def arg_max(seed):
+    net = Sketch(seed, EIGHT_BIT)
+    x = net.source(net.choice(net.image(), net.shape(3), net.shape(2)))
+    axis = net.number(int(len(x.shape) == 4), len(x.shape) - 2)
+    options = schema.ArgMaxOptionsT(schema.TensorType.INT32)
+    return net, net.operator(
+        "ARG_MAX", [x, net.parameter(axis)], net.real[x].argmax(axis), options, dtype="int32"
+    )
+
+
+def broadcast(seed):
+    net = Sketch(seed)
+    shape = net.shape(net.number(2, 4))
+    x = net.source([net.choice(1, size) for size in shape[net.number(0, 1) : -1]] + [1])
+    y = net.blank("BROADCAST_TO", [x, net.parameter(shape)], shape)
+    net.model(y).main.operators[-1].version = 2  # the first that exists
+    return net, y
+
+
+def strided_slice(seed):
+    net = Sketch(seed)
+    x = net.source(net.shape(net.number(3, 4)))
+    step = net.choice(-1, -2, 2)
+    options = schema.StridedSliceOptionsT(beginMask=4, endMask=4, ellipsisMask=2, shrinkAxisMask=0)
+    operands = [net.parameter(each) for each in ([1, 0, 0], [3, 0, 0], [1, 1, step])]
+    return net, net.moved("STRIDED_SLICE", [x, *operands], net.real[x][1:3, ..., ::step], options)
+
+
+def transpose_uint8(seed):
+    net = Sketch(seed, ("uint8",))
+    return net, net.transpose(net.source(net.image()), net.choice((0, 2, 1, 3), (0, 3, 1, 2), (0, 1, 3, 2)))
+
+
+def long_stride(seed):
+    net = Sketch(seed, EIGHT_BIT)
+    net.target = "ethos-u85-128"
+    x = net.source((1, net.number(10, 12), net.number(16, 19), net.choice(40, 48, 72)))
+    layer = net.choice(net.max_pool, net.depthwise)
+    return net, layer(x, (8, net.number(9, 10)), (1, net.number(4, 5)), padding="SAME")
+
+
+CASES = {
+    transpose_uint8: "transpose-as-int8",
+    long_stride: "long-stride-as-subsampling",
+    gather: "gather-as-slices",
+    gather_nd: "gather-as-slices",
+    depth_to_space: "depth-space-as-slices",
+    space_to_depth: "depth-space-as-slices",
+    resize_whole: "resize-as-copies",
+    resize_any: "resize-as-copies",
+    mean: "mean-over-width",
+    negate: "negate-as-multiply",
+    table: "function-as-table",
+    transpose_conv: "transpose-conv-by-phases",
+    arg_max: "arg-max-over-depth",
+    broadcast: "broadcast-as-copies",
+    strided_slice: "strided-slice-as-slices",
+}
+
+
+@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("case", CASES)
+def test_rule_is_exact(case, seed):
+    net, output = case(seed)
+    result = assert_exact_on_npu(net.build(output), net.target)
+    assert rules_used(result) <= {CASES[case]}
+    assert rules_used(result) or net.target != U55  # Ethos-U85 runs some of these as they are
+
+
+def test_every_rule_has_a_case():
+    assert {rule.name for rule in RULES} == set(CASES.values())
