@@ -10,16 +10,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from farm.api.session import Session
 from farm.spec.errors import UsageError
-from farm.spec.records import SORT_KEYS, Detail, Entry, LayerRow, Measurement, Rows
+from farm.spec.records import SHORT_ID, SORT_KEYS, Detail, Entry, LayerRow, Measurement, Rows
 from farm.spec.spelling import unknown
 from farm.store import history
 from farm.store.artifacts import resolve_artifact
 from farm.store.layers import layers_of, slowest_layers
-from farm.store.measurements import put_measurement
+from farm.store.measurements import put_measurements
 from farm.store.read_only import run_query
 from farm.sweep import ranking
 from farm.targets import BUILTIN_TARGETS, NamedTarget, parse_size
@@ -94,21 +95,19 @@ class Querying(Session):
 
     def measure(self, measurements: Iterable[Measurement]) -> list[Entry]:
         """Record measured cycles, all or none, and return the artifacts with them."""
-        with self.store.write() as db:
+        with self.store.read() as db:
+            resolved = [replace(each, artifact=resolve_artifact(db, each.artifact)) for each in measurements]
+            artifacts = {each.artifact for each in resolved}
             known = defaultdict(list)
-            for entry in history.artifact_entries(db):
+            for entry in history.artifact_entries(db, artifacts):
                 known[entry.artifact].append(entry)
-            measured = set()
-            for measurement in measurements:
-                artifact = resolve_artifact(db, measurement.artifact)
-                entry = _on_one_target(narrow(db, known[artifact], None, measurement.target), measurement)
-                put_measurement(db, entry, measurement)
-                measured.add((artifact, entry.target_id))
-            return [
-                entry
-                for entry in history.artifact_entries(db)
-                if (entry.artifact, entry.target_id) in measured
-            ]
+        measured = [(_on_one_target(known[each.artifact], each), each) for each in resolved]
+        with self.store.write() as db:
+            put_measurements(db, measured)
+        builds = {(entry.artifact, entry.target_id) for entry, _ in measured}
+        with self.store.read() as db:
+            entries = history.artifact_entries(db, artifacts)
+        return [entry for entry in entries if (entry.artifact, entry.target_id) in builds]
 
 
 def find_run(db: Connection, reference: str) -> int | None:
@@ -163,16 +162,16 @@ def _referred(db: Connection, reference: str | None) -> list[Entry]:
         return history.artifact_entries(db)
     if run := find_run(db, reference):
         return list(history.read_run(db, run).entries)
-    return history.artifact_entries(db, resolve_artifact(db, reference))
+    return history.artifact_entries(db, [resolve_artifact(db, reference)])
 
 
 def _on_one_target(entries: Sequence[Entry], measurement: Measurement) -> Entry:
     """Boards with one accelerator can get the same bytes, and still run them at different speeds."""
-    if not entries:
-        raise UsageError(f"Artifact {measurement.artifact} was not built for {measurement.target}.")
-    if not measurement.target and len({entry.target_id for entry in entries}) > 1:
+    wanted = (measurement.target or "").lower()
+    matching = [entry for entry in entries if wanted in ("", entry.target.lower())]
+    if not matching or (not wanted and len({entry.target_id for entry in matching}) > 1):
         names = ", ".join(sorted({entry.target for entry in entries}))
         raise UsageError(
-            f"Artifact {measurement.artifact} was built for {names}. Say which target was measured."
+            f"Artifact {measurement.artifact[:SHORT_ID]} was built for {names}. Name the one measured."
         )
-    return entries[-1]
+    return matching[-1]

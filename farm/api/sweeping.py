@@ -103,7 +103,7 @@ class Sweeping(Session):
                 raise UsageError("Compare two runs, or two artifacts.")
             first, second = (resolve_artifact(db, reference) for reference in references)
             pair = _comparable(
-                *(narrow(db, history.artifact_entries(db, each), None, target) for each in (first, second))
+                *(narrow(db, history.artifact_entries(db, [each]), None, target) for each in (first, second))
             )
             return explained(db, compare(first[:SHORT_ID], second[:SHORT_ID], [pair], threshold))
 

@@ -1,5 +1,6 @@
 """farm diff."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -62,15 +63,18 @@ def diff(farm: "Farm", markdown: Path | None, junit: Path | None, format: Format
 
 
 def _show(comparison: Comparison) -> None:
-    lines = [changes.summary(comparison)]
+    """Targets on which a model changed in the same way share a paragraph."""
+    print_text(changes.summary(comparison))
+    alike = defaultdict(list)
     for change in comparison.changes if comparison.old != NO_RUN else ():
         cause = changes.cause(change)
-        lines.append(
-            f"{change.model} on {change.target}: {change.verdict}" + (f" ({cause})" if cause else "")
-        )
-        lines += [f"  {effect}" for effect in changes.effects(change)]
-        lines += [f"    {changes.culprit_line(culprit)}" for culprit in change.layers]
-    print_text("\n".join(lines))
+        verdict = f"{change.verdict} ({cause})" if cause else change.verdict
+        lines = (*changes.effects(change), *map(changes.culprit_line, change.layers))
+        alike[change.model, verdict, lines].append(change.target)
+    for (model, verdict, lines), targets in alike.items():
+        print_text(f"{model} on {', '.join(targets)}: {verdict}")
+        if lines:
+            print_text("\n".join(lines), indent="  ")
 
 
 def _cells(change: Change) -> Iterator[tuple[str, object]]:

@@ -151,7 +151,7 @@ def _figures(detail: Detail) -> list[tuple[str, str]]:
             f"{entry.npu_ops} on the NPU, {entry.cpu_ops} on the CPU; scheduled by {entry.scheduled_by}",
         ),
         *(
-            ("CPU", f"#{placed.index} {placed.operator}: {placed.reason} {placed.advice or ''}")
+            ("CPU", f"#{placed.index} {placed.operator}: {wording.why(placed)}")
             for placed in detail.placements
             if placed.where == "cpu"
         ),

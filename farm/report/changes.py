@@ -51,7 +51,13 @@ def markdown(comparison: Comparison) -> str:
     if comparison.changes:
         lines += ["| model | target | verdict | cause | change | layers |", "|---|---|---|---|---|---|"]
     for change in comparison.changes:
-        cells = [[change.model], [change.target], [change.verdict], [cause(change)], effects(change)]
+        cells: list[list[str]] = [
+            [change.model],
+            [change.target],
+            [change.verdict],
+            [cause(change)],
+            effects(change),
+        ]
         cells.append([culprit_line(culprit) for culprit in change.layers])
         lines.append(f"| {' | '.join('<br>'.join(map(_markdown_text, cell)) for cell in cells)} |")
     return "\n".join([*lines, "", "Cycles are estimates, except where a board or the FVP is named.", ""])

@@ -13,6 +13,7 @@ from farm.targets.sizes import KIB
 WIDTH, HEIGHT = 540, 240
 LEFT, RIGHT, TOP, BOTTOM = 56, WIDTH - 14, 14, HEIGHT - 40
 SPARK_WIDTH, SPARK_HEIGHT, _SPARK_MARGIN = 160, 30, 4
+_LAYER_LABELS = 10
 
 
 class Axis:
@@ -28,7 +29,8 @@ class Axis:
         step = next(magnitude * factor for factor in (1, 2, 5, 10) if magnitude * factor >= rough)
         step = max(step, 1) if unit == 1 else step
         first, last = math.floor(low / step), math.ceil(high / step)
-        self._low, self._high = (low, high) if exact else (first * step, last * step)
+        self._low: float = low if exact else first * step
+        self._high: float = high if exact else last * step
         values = [n * step for n in range(first, last + 1) if self._low <= n * step <= self._high]
         self.ticks = [
             (self(value * unit), short_count(value) if unit == 1 else f"{value:g}") for value in values
@@ -90,10 +92,10 @@ def front_chart(detail: Detail) -> FrontChart:
 
 
 def layer_chart(layers: Sequence[Layer]) -> LayerChart:
-    return LayerChart(
-        Axis("NPU layers, in order", 0, len(layers), (LEFT, RIGHT), exact=True),
-        Axis("estimated cycles", 0, max(layer.cycles for layer in layers), (BOTTOM, TOP)),
-    )
+    x = Axis("operator of the source model", 0, len(layers), (LEFT, RIGHT), exact=True)
+    labelled = range(0, len(layers), math.ceil(len(layers) / _LAYER_LABELS))
+    x.ticks = [(x(position + 0.5), f"#{layers[position].index}") for position in labelled]
+    return LayerChart(x, Axis("estimated cycles", 0, max(layer.cycles for layer in layers), (BOTTOM, TOP)))
 
 
 def sram_chart(layers: Sequence[Layer]) -> SramChart:

@@ -75,6 +75,11 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
 def _below(
     header: list[str], rows: list[tuple[int, list[str]]], path: Path
 ) -> Iterator[tuple[int, dict[str, str]]]:
+    if "cycles_by" in header:
+        raise UsageError(
+            f"{path} has a cycles_by column, so its cycles look like the farm's own estimates. "
+            "Put the measured counts under cycles, and delete cycles_by."
+        )
     for column in (*_REQUIRED, *_OPTIONAL):
         if header.count(column) > 1:
             raise UsageError(f"{path} has more than one column called {column}.")

@@ -24,6 +24,11 @@ def measured(entry: Entry) -> str:
     return ", ".join(f"{entry.measured(source):,} {source}" for source in SOURCES if entry.measured(source))
 
 
+def why(placed: Placement) -> str:
+    sentences = filter(None, (placed.reason or placed.rule, placed.advice))
+    return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences)
+
+
 def on_cpu(placements: Iterable[Placement]) -> str:
     counts = Counter(placed.operator for placed in placements if placed.where == "cpu")
     return ", ".join(name if count == 1 else f"{count} {name}" for name, count in counts.items())

@@ -1,7 +1,7 @@
 """Reading runs and artifacts back, through the same views that users query."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, DateTime, TableClause, column, select, table
@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, DateTime, TableClause, column,
 from farm.spec.errors import UsageError
 from farm.spec.records import Detail, Entry, Run
 from farm.spec.spelling import unknown
-from farm.store.columns import UserText
+from farm.store.columns import UserText, chunks
 from farm.store.layers import layers_of
 from farm.store.tables import artifacts, batches, jobs, requests, targets, toolchains
 
@@ -29,9 +29,15 @@ def _entries(db: Connection, view: TableClause, *conditions: ColumnElement[bool]
     return [Entry(*row) for row in db.execute(query.order_by(view.c.request_id)).all()]
 
 
-def artifact_entries(db: Connection, artifact: str | None = None) -> list[Entry]:
-    """Every artifact, or one, under each model, target and estimator that it is known by. Oldest first."""
-    return _entries(db, _artifacts, *([_artifacts.c.artifact == artifact] if artifact else []))
+def artifact_entries(db: Connection, only: Iterable[str] | None = None) -> list[Entry]:
+    """Each artifact under every model, target and estimator that it is known by, oldest first."""
+    if only is None:
+        return _entries(db, _artifacts)
+    return [
+        entry
+        for chunk in chunks(only)
+        for entry in _entries(db, _artifacts, _artifacts.c.artifact.in_(chunk))
+    ]
 
 
 def known_names(db: Connection, kind: str) -> list[str]:

@@ -1,19 +1,29 @@
 """Cycle counts that users have measured."""
 
+from collections.abc import Iterable
+
 from sqlalchemy import Connection, insert
 
 from farm.spec.errors import UsageError
 from farm.spec.records import SOURCES, Entry, Measurement
-from farm.store.pruning import pin
-from farm.store.tables import measurements
+from farm.store.columns import insert_new
+from farm.store.tables import measurements, pins
 
 
-def put_measurement(db: Connection, entry: Entry, measurement: Measurement) -> None:
-    """The artifact is pinned, since a measurement cannot be made again from the store."""
-    if not 0 < measurement.cycles < 2**63 or measurement.source not in SOURCES:
-        raise UsageError(
-            f"A measurement is a count above 0 from {' or '.join(SOURCES)}, unlike {measurement}."
+def put_measurements(db: Connection, measured: Iterable[tuple[Entry, Measurement]]) -> None:
+    """Their artifacts are pinned, since the store cannot make a measurement again."""
+    rows = []
+    for entry, count in measured:
+        if not 0 < count.cycles < 2**63 or count.source not in SOURCES:
+            raise UsageError(f"A measurement is a count above 0 from {' or '.join(SOURCES)}, unlike {count}.")
+        rows.append(
+            {
+                "sha256": count.artifact,
+                "target_id": entry.target_id,
+                "source": count.source,
+                "cycles": count.cycles,
+            }
         )
-    row = {"sha256": entry.artifact, "target_id": entry.target_id}
-    db.execute(insert(measurements), row | {"source": measurement.source, "cycles": measurement.cycles})
-    pin(db, entry.artifact or "")
+    if rows:
+        db.execute(insert(measurements), rows)
+        db.execute(insert_new(db, pins), [{"sha256": row["sha256"]} for row in rows])

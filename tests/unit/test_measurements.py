@@ -32,6 +32,7 @@ def test_rows_however_the_file_was_saved(tmp_path, saved):
         ("artifact,cycles,cycles\nab12,5,6", "more than one column"),
         ("artifact,cycles\nab12,1,234", "line 2: It has more cells"),
         ("artifact,cycles\nab12,5\nab12,1.23E+06", "line 3: '1.23E\\+06' is not a count"),
+        ("artifact,cycles,cycles_by,board_cycles\nab12,5,vela,6", "own estimates"),
         ("artifact,cycles\n,5", "id is missing"),
         ("artifact,cycles,source\nab12,5,bord", "Did you mean 'board'"),
     ],

@@ -7,5 +7,13 @@ KINDS = {
     "build": "workers.jobs.build:run",
     "check": "workers.jobs.check:run",
     "export": "workers.jobs.export:run",
+    "tune": "workers.jobs.tune:run",
+    "lower": "workers.jobs.tune_stages:run_lower",
+    "block-configs": "workers.jobs.tune_stages:run_block_configs",
+    "weigh": "workers.jobs.tune_stages:run_weigh",
+    "cascade": "workers.jobs.tune_stages:run_cascade",
+    "codegen": "workers.jobs.tune_stages:run_codegen",
+    "vela": "workers.jobs.tune_stages:run_vela",
+    "check-candidate": "workers.jobs.tune_stages:run_check",
     "verify": "workers.jobs.verify:run",
 }

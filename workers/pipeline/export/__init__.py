@@ -1,0 +1,1 @@
+"""What firmware needs to know about a compiled file, and the file in other formats."""
