@@ -1,0 +1,144 @@
+"""BLOCKDEP: how many of the previous kernel's last jobs may be unfinished when a kernel starts.
+
+No board confirms what is safe, so the value is the lower of what the true input windows allow and what
+Arm's compiler would choose.
+"""
+
+from collections.abc import Collection, Sequence
+from itertools import islice, product
+
+from workers.npu.accelerators import Accelerator
+from workers.npu.commands import BRICK, FeatureMap, Kernel
+from workers.npu.emit.ranges import bounds, channel_offset, overlap, runs_in_address_order
+from workers.npu.workload import ceil_divide, input_block_depth
+
+_Interval = tuple[int, int]
+_Box = tuple[_Interval, _Interval, _Interval]  # rows, columns, channels
+
+
+def blockdep(
+    previous: Kernel, kernel: Kernel, related: Collection[FeatureMap], accelerator: Accelerator
+) -> int:
+    """`related` are the inputs that lie in the tensor that `previous` writes, whether or not they meet."""
+    loses_table = accelerator.tables_share_banks and previous.table and not kernel.table
+    if loses_table or not runs_in_address_order(previous.ofm):
+        return 0
+    written = bounds(previous.ofm)
+    dependent = [each for each in kernel.inputs if each in related or overlap(bounds(each), written)]
+    most = accelerator.max_blockdep
+    return min((_against(previous, kernel, each, most) for each in dependent), default=most)
+
+
+def _against(previous: Kernel, kernel: Kernel, source: FeatureMap, most: int) -> int:
+    broadcast = kernel.ifm2 is not None and source.shape != kernel.shape
+    if broadcast or _layout(source) != _layout(previous.ofm):
+        return 0
+    block = previous.block
+    written = _jobs(
+        [_steps(size, step, step)[::-1] for size, step in zip(previous.shape, block, strict=True)], most
+    )
+    lowest = most
+    for read in (_jobs(_abutting_tiles(kernel, source), most), _jobs(_true_windows(kernel, source), most)):
+        lowest = min(lowest, len(written), len(read))
+        for (early, job), (late, output) in product(enumerate(read), enumerate(written)):
+            if early + late < lowest and _boxes_meet(source, job, previous.ofm, output):
+                lowest = early + late
+    return lowest
+
+
+def _layout(feature_map: FeatureMap) -> tuple[int, ...]:
+    channel_stride = channel_offset(feature_map, BRICK)
+    return (
+        feature_map.bricked,
+        feature_map.element_size,
+        feature_map.stride_y,
+        feature_map.stride_x,
+        channel_stride,
+    )
+
+
+def _steps(size: int, step: int, extent: int) -> list[_Interval]:
+    return [(start, min(start + extent, size)) for start in range(0, size, step)]
+
+
+def _jobs(axes: Sequence[list[_Interval]], count: int) -> list[_Box]:
+    return list(islice(product(axes[0][:count], axes[1][:count], axes[2][:count]), count))
+
+
+def _channel_steps(kernel: Kernel, source: FeatureMap) -> list[_Interval]:
+    step = input_block_depth(kernel) or kernel.block.depth
+    return _steps(source.shape.depth, step, step)
+
+
+def _abutting_tiles(kernel: Kernel, source: FeatureMap) -> list[list[_Interval]]:
+    """Arm's approximation, which leaves out padding, upscaling and the overlap of windows."""
+    rows, columns = kernel.window.reach(kernel.block.height, kernel.block.width)
+    height, width, _ = source.shape
+    return [_steps(height, rows, rows), _steps(width, columns, columns), _channel_steps(kernel, source)]
+
+
+def _true_windows(kernel: Kernel, source: FeatureMap) -> list[list[_Interval]]:
+    window = kernel.window
+    scale = 2 if window.upscale else 1
+
+    def axis(index: int, stride: int, extent: int, pad: int) -> list[_Interval]:
+        outputs = _steps(kernel.shape[index], kernel.block[index], kernel.block[index])
+        spans = ((start * stride - pad, (stop - 1) * stride + extent - pad) for start, stop in outputs)
+        return [(max(a, 0) // scale, min(ceil_divide(b, scale), source.shape[index])) for a, b in spans]
+
+    return [
+        axis(0, window.stride_y, window.height, window.pad_top),
+        axis(1, window.stride_x, window.width, window.pad_left),
+        _channel_steps(kernel, source),
+    ]
+
+
+def _boxes_meet(first: FeatureMap, first_box: _Box, second: FeatureMap, second_box: _Box) -> bool:
+    """For two feature maps of one layout."""
+    if first.bricked:
+        strides = (first.stride_y, first.stride_c, first.stride_x)
+    else:
+        strides = (first.stride_y, first.stride_x, first.element_size)
+    return any(
+        _reaches(other_address - address, strides, counts, other_counts)
+        for address, counts in _pieces(first, first_box)
+        for other_address, other_counts in _pieces(second, second_box)
+    )
+
+
+def _pieces(feature_map: FeatureMap, box: _Box) -> list[tuple[int, tuple[int, ...]]]:
+    """The address and extents of the box in each tile. Bricks count whole."""
+    (top, bottom), (left, right), (front, back) = box
+    if feature_map.bricked:
+        front -= front % BRICK
+        inner = (ceil_divide(back - front, BRICK), right - left)
+    else:
+        inner = (right - left, back - front)
+    offset = left * feature_map.stride_x + channel_offset(feature_map, front)
+    pieces: list[tuple[int, tuple[int, ...]]] = []
+    for tile in feature_map.tiles():
+        start, stop = max(top, tile.top), min(bottom, tile.top + tile.height)
+        if start < stop:
+            pieces.append(
+                (tile.address + (start - tile.top) * feature_map.stride_y + offset, (stop - start, *inner))
+            )
+    return pieces
+
+
+def _reaches(
+    distance: int, strides: Sequence[int], counts: Sequence[int], other_counts: Sequence[int]
+) -> bool:
+    """Whether two grids of cells, the second `distance` bytes after the first, share a byte."""
+    if len(strides) == 1:
+        return -other_counts[0] * strides[0] < distance < counts[0] * strides[0]
+    inner = sum(
+        (max(a, b) - 1) * stride
+        for a, b, stride in zip(counts[1:], other_counts[1:], strides[1:], strict=True)
+    )
+    inner += strides[-1]
+    low = max(1 - other_counts[0], (distance - inner) // strides[0] + 1)
+    high = min(counts[0] - 1, (distance + inner - 1) // strides[0])
+    return any(
+        _reaches(distance - step * strides[0], strides[1:], counts[1:], other_counts[1:])
+        for step in range(low, high + 1)
+    )
