@@ -1,0 +1,147 @@
+"""The sub-jobs of a tune. Large values pass between them as blobs, and none is told more than it needs."""
+
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from farm.spec.build import Checks
+from farm.spec.options import VelaOptions
+from farm.spec.target import Target
+from workers.jobs.context import Job
+from workers.npu.workload import Workload
+from workers.pipeline.cascade.blocks import BlockRecord, tune_blocks
+from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.cascade.weights import WeightProfiles
+from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, vela_candidate
+from workers.pipeline.tune.checks import check_candidate
+from workers.pipeline.tune.front import Front, Point, search_front
+from workers.pipeline.tune.lowering import Lowered, lower, program_of, weight_profiles
+from workers.pipeline.tune.shortlist import Order
+from workers.pipeline.tune.system import system_of
+from workers.pipeline.verify.hazards import overwrites_input
+
+T = TypeVar("T")
+
+
+class LowerArgs(Struct, frozen=True):
+    model: str
+    target: Target
+    int_io: bool
+
+
+class BlockArgs(Struct, frozen=True):
+    layers: list[Workload]
+    target: Target
+
+
+class LoweredArgs(Struct, frozen=True):
+    lowered: str
+    target: Target
+
+
+class VelaArgs(LoweredArgs, frozen=True):
+    options: VelaOptions
+    keep_input: bool
+
+
+class CascadeArgs(LoweredArgs, frozen=True):
+    """No budget is among them, so one search serves all."""
+
+    records: str  # one for each of the lowering's layers
+    profiles: str
+    keep_input: bool
+
+
+class CodegenArgs(Struct, frozen=True):
+    search: CascadeArgs
+    front: str
+    order: Order
+
+
+class CheckArgs(LoweredArgs, frozen=True):
+    candidate: str
+    keep_input: bool
+    source: str | None
+
+
+class Searched(Struct, frozen=True):
+    front: str
+    points: tuple[Point, ...]
+
+
+class Built(Struct, frozen=True):
+    candidate: str
+    score: Score
+
+
+class Checked(Struct, frozen=True):
+    checks: Checks
+    input_overwritten: bool
+
+
+def put_value(job: Job, value: object) -> str:
+    return job.put(msgspec.msgpack.encode(value))
+
+
+def get_value(job: Job, blob: str, value_type: type[T]) -> T:
+    return msgspec.msgpack.decode(job.blob(blob), type=value_type)
+
+
+def block_signature(layer: Workload, target: Target) -> object:
+    system = system_of(target)
+    hardware = {"accelerator": target.accelerator, "ports": system.ports, "region_ports": system.region_ports}
+    return {"layer": layer._asdict(), "hardware": hardware}
+
+
+def run_lower(job: Job, args: LowerArgs) -> str:
+    return put_value(job, lower(job.blob(args.model), args.target, args.int_io))
+
+
+def run_block_configs(job: Job, args: BlockArgs) -> list[BlockRecord]:
+    records = [tune_blocks(layer, system_of(args.target)) for layer in args.layers]
+    for layer, record in zip(args.layers, records, strict=True):
+        job.put_block_record(block_signature(layer, args.target), record)
+    return records
+
+
+def run_weigh(job: Job, args: LoweredArgs) -> str:
+    return put_value(job, weight_profiles(get_value(job, args.lowered, Lowered), system_of(args.target)))
+
+
+def run_cascade(job: Job, args: CascadeArgs) -> Searched:
+    front = search_front(_pricer(job, get_value(job, args.lowered, Lowered), args), args.target.cache_size)
+    return Searched(put_value(job, front), front.points)
+
+
+def run_codegen(job: Job, args: CodegenArgs) -> Built:
+    lowered = get_value(job, args.search.lowered, Lowered)
+    proposal = get_value(job, args.front, Front).proposals[args.order.proposal]
+    pricer = _pricer(job, lowered, args.search)
+    return _built(job, farm_candidate(lowered, proposal, args.order.capacity, pricer, args.search.target))
+
+
+def run_vela(job: Job, args: VelaArgs) -> Built:
+    prepared = get_value(job, args.lowered, Lowered).prepared
+    return _built(job, vela_candidate(prepared, args.target, args.options, args.keep_input))
+
+
+def run_check(job: Job, args: CheckArgs) -> Checked:
+    candidate, lowered = get_value(job, args.candidate, Candidate), get_value(job, args.lowered, Lowered)
+    source = None if args.source is None else job.blob(args.source)
+    checks = check_candidate(candidate, lowered, args.target, args.keep_input, source)
+    may_overwrite = checks.hazards.result != "pass" or (
+        not args.keep_input and overwrites_input(candidate.file)
+    )
+    return Checked(checks, may_overwrite)
+
+
+def _pricer(job: Job, lowered: Lowered, args: CascadeArgs) -> Pricer:
+    system = system_of(args.target)
+    records = dict(zip(lowered.layers, get_value(job, args.records, list[BlockRecord]), strict=True))
+    profiles = get_value(job, args.profiles, WeightProfiles)
+    return Pricer(program_of(lowered, system, args.keep_input), system, records, profiles)
+
+
+def _built(job: Job, candidate: Candidate) -> Built:
+    return Built(put_value(job, candidate), candidate.score)

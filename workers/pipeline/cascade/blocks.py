@@ -1,0 +1,94 @@
+"""Block-config records: for a layer's signature, the few blocks that are best in some schedule."""
+
+import numpy as np
+
+from workers.npu.accelerators import Shape
+from workers.npu.commands import Kernel
+from workers.npu.cost.kernels import Site, Streams, estimate
+from workers.npu.cost.system import ARENA, CONSTANTS, System
+from workers.npu.shram import LARGEST_BLOCK, SPLIT_DEPTH, shram_layout
+from workers.npu.workload import Block, Numbers, Workload, ceil_divide, round_up, workload_of
+
+BlockRecord = tuple[Shape, ...]
+BlockRecords = dict[Workload, BlockRecord]
+
+TALLEST_STRIPE = 16
+# Dearer than the cost model's own figure, so that schedules do not lean on a number that is a guess.
+PLANNING_START_CYCLES = 80
+KERNEL_COMMAND_BYTES = 128
+_EXPOSED_SHARE = 0.3  # of the gap between kernels, even when there are blocks enough to hide it
+_SAMPLED_HEIGHTS = (1, 2, 3, 4, 8, TALLEST_STRIPE)
+_SAMPLED_DEPTHS = (16, 32, 64, LARGEST_BLOCK.depth)
+_BYTES_PER_STEP = 24  # typical of the encoded weights that one MAC step takes for one output channel
+
+
+def signature_of(kernel: Kernel, system: System) -> Workload:
+    """All that a layer's record depends on, beside the hardware. Its weights' values are no part of it."""
+    return workload_of(kernel, system.accelerator)._replace(padded_rows=0, padded_columns=0)
+
+
+def tune_blocks(layer: Workload, system: System) -> BlockRecord:
+    """Price every valid block for each kind of stripe and placement, and keep the winners."""
+    blocks = valid_blocks(layer, system)
+    heights = np.array(sorted({layer.height, *(h for h in _SAMPLED_HEIGHTS if h < layer.height)}))
+    stripes = layer._replace(height=heights[:, None])
+    fast, constants = system.port_of(system.fast_region), system.port_of(CONSTANTS)
+    per_step = _BYTES_PER_STEP if layer.input_block_depth else 3
+    weight_bytes = layer.has_weights * layer.depth * (10 + layer.mac_steps * per_step)
+    winners: set[int] = set()
+    for map_port in {fast, system.port_of(ARENA)}:
+        for bricked in (True, False):
+            source = Site(map_port, bricked, layer.input_depth * layer.input_size)
+            sites = (source, source, Site(map_port, bricked, layer.depth * layer.output_size))
+            for weight_port in {fast, constants} if layer.has_weights else {fast}:
+                streams = Streams(weight_bytes, weight_port, 0, weight_port)
+                cycles, _ = planned_cycles(stripes, blocks, sites, streams, KERNEL_COMMAND_BYTES, system)
+                for depth in _SAMPLED_DEPTHS if layer.has_weights else _SAMPLED_DEPTHS[-1:]:
+                    winners.update(np.where(blocks.depth <= depth, cycles, np.inf).argmin(axis=1).tolist())
+    return tuple(Shape(*(int(axis[index]) for axis in blocks)) for index in sorted(winners))
+
+
+def valid_blocks(layer: Workload, system: System) -> Block:
+    """All that fit in SHRAM, less those that cut the layer into as many pieces as a smaller one does."""
+    unit = system.accelerator.micro_block
+
+    def even_cuts(size: int, step: int, largest: int) -> Numbers:
+        extents = round_up(ceil_divide(size, np.arange(1, size + 1)), step)
+        regular = 2 ** np.arange(1, 7)
+        extents = np.union1d(extents, regular[(regular % step == 0) & (regular < size)])
+        return extents[extents <= largest]
+
+    low = np.arange(unit.height, min(layer.height, 4) + 1, unit.height)
+    heights = np.union1d(low, even_cuts(layer.height, unit.height, LARGEST_BLOCK.height))
+    widths = even_cuts(layer.width, unit.width, LARGEST_BLOCK.width)
+    depths = np.append(np.arange(SPLIT_DEPTH, layer.depth, SPLIT_DEPTH), round_up(layer.depth, unit.depth))
+    grid = np.meshgrid(heights, widths, depths[depths <= LARGEST_BLOCK.depth], indexing="ij")
+    blocks = Block(*(axis.ravel() for axis in grid))
+    fits = shram_layout(layer, blocks, system.accelerator).fits
+    return Block(*(axis[fits] for axis in blocks))
+
+
+def planned_cycles(
+    work: Workload,
+    blocks: Block,
+    sites: tuple[Site, Site, Site],
+    streams: Streams,
+    command_bytes: Numbers,
+    system: System,
+) -> tuple[Numbers, Numbers]:
+    """What a kernel is likely to add to a stream, and for how much of that it holds the constants' port."""
+    blocks = clipped(blocks, work.height, system)
+    cost = estimate(work, blocks, sites, streams, system)
+    tiles = ceil_divide(work.height, blocks.height) * ceil_divide(work.width, blocks.width)
+    hidden = np.minimum(tiles - 1, system.accelerator.max_blockdep) * cost.period
+    gap = np.maximum(cost.head + cost.tail - hidden, (cost.head + cost.tail) * _EXPOSED_SHARE)
+    port = cost.port1 if system.port_of(CONSTANTS) else cost.port0
+    port = port + command_bytes / system.bus_of(CONSTANTS).bandwidth
+    return np.maximum(cost.body + gap + PLANNING_START_CYCLES, port), port
+
+
+def clipped(block: Block, rows: Numbers, system: System) -> Block:
+    """No taller than a stripe needs."""
+    return block._replace(
+        height=np.minimum(block.height, round_up(rows, system.accelerator.micro_block.height))
+    )

@@ -1,0 +1,105 @@
+"""Covering a program with plans: the least memory, and the fewest cycles within each budget."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.npu.cost.system import CONSTANTS
+from workers.pipeline.cascade.plans import Demand, Plan, Planner
+
+Floats = NDArray[np.float64]
+# Bytes that have been prefetched may or may not be of use later, so one path counts them and one does not.
+_PREFETCH_VALUES = (0.02, 0.9)
+_CROWDED_SHARE = 0.15  # at the top of a budget
+_CROWDING_COST = 1000  # cycles for each byte of that share
+
+
+class Cover(NamedTuple):
+    plans: tuple[Plan, ...]
+    cycles: float
+    fast_bytes: int
+    slow_bytes: int
+
+
+class PlanTable:
+    """All of a program's plans, for one choice of where whole tensors are kept."""
+
+    def __init__(self, planner: Planner, saving_from: int) -> None:
+        self.saving_from = saving_from
+        self._bandwidth = planner.system.bus_of(CONSTANTS).bandwidth
+        self._plans: list[list[Plan]] = []
+        self._demands: list[Demand] = []  # of arrays; `start` is renumbered to count only the possible cuts
+        cuts = {0: 0}
+        for stop, found in planner.plans(saving_from):
+            self._plans.append([plan for plan, _ in found])
+            demands = Demand(*np.array([demand for _, demand in found]).T)
+            self._demands.append(demands._replace(start=np.array([cuts[plan.start] for plan, _ in found])))
+            cuts[stop] = len(cuts)
+
+    def least_fast_bytes(self) -> int:
+        peaks = np.zeros(len(self._demands) + 1)
+        for cut, demand in enumerate(self._demands, 1):
+            peaks[cut] = np.maximum(peaks[demand.start], demand.fast_bytes + demand.weight_room).min()
+        return int(peaks[-1])
+
+    def least_slow_bytes(self, fast_budgets: Floats) -> Floats:
+        peaks = np.zeros((len(self._demands) + 1, len(fast_budgets)))
+        for cut, demand in enumerate(self._demands, 1):
+            fits = (demand.fast_bytes + demand.weight_room)[:, None] <= fast_budgets
+            needed = np.maximum(peaks[demand.start], demand.slow_bytes[:, None])
+            peaks[cut] = np.where(fits, needed, np.inf).min(axis=0)
+        return peaks[-1, :]
+
+    def lean_cover(self, budget: float) -> Cover:
+        """A cover within the budget whose plans keep well below it wherever they can."""
+        (cover,) = self.covers(np.array([budget]), np.array([np.inf]), crowding_cost=_CROWDING_COST)
+        assert cover
+        return cover
+
+    def covers(
+        self, fast_budgets: Floats, slow_budgets: Floats, crowding_cost: float = 0
+    ) -> list[Cover | None]:
+        """The quickest cover within each pair of budgets, all worked out at once."""
+        shape = len(self._demands) + 1, len(_PREFETCH_VALUES), len(fast_budgets)
+        cycles, prefetched, choices = np.zeros(shape), np.zeros(shape), np.zeros(shape, int)
+        budgets = np.arange(len(fast_budgets))
+        for cut, demands in enumerate(self._demands, 1):
+            demand = Demand(*(column[:, None, None] for column in demands))
+            room = fast_budgets - demand.fast_bytes
+            taken, ahead = self._run(demand, room, prefetched[demands.start])
+            taken += crowding_cost * np.maximum(demand.weight_room - room + _CROWDED_SHARE * fast_budgets, 0)
+            fits = (demand.weight_room <= room) & (demand.slow_bytes <= slow_budgets)
+            totals = np.where(fits, cycles[demands.start] + taken, np.inf).reshape(-1, len(budgets))
+            ahead = ahead.reshape(totals.shape)
+            for path, value in enumerate(_PREFETCH_VALUES):
+                best = choices[cut, path] = (totals - value * ahead / self._bandwidth).argmin(axis=0)
+                cycles[cut, path], prefetched[cut, path] = totals[best, budgets], ahead[best, budgets]
+        return [self._trace(choices[:, :, each], cycles[-1, :, each]) for each in budgets]
+
+    def _run(self, demand: Demand, room: Floats, prefetched: Floats) -> tuple[Floats, Floats]:
+        """A plan's cycles, and the bytes of later weights that are in memory when it ends.
+
+        The DMA is taken as a steady flow, which runs ahead into whatever room the feature maps leave.
+        """
+        prefetched = np.minimum(prefetched, room)
+        stall = np.maximum(demand.fetched_first - prefetched, 0) / self._bandwidth
+        missing = np.maximum(demand.fetched - prefetched, 0) / self._bandwidth
+        fetch_bound = np.maximum(missing + demand.cycles_after_last, missing + demand.constants_port)
+        taken = np.maximum(demand.cycles + stall, fetch_bound)
+        ahead = prefetched - demand.fetched + (taken - demand.constants_port) * self._bandwidth
+        return taken, np.maximum(np.minimum(ahead, room - demand.fetched_last), 0)
+
+    def _trace(self, choices: NDArray[np.int64], totals: Floats) -> Cover | None:
+        if np.isinf(totals.min()):
+            return None
+        cut, path = len(self._demands), int(totals.argmin())
+        plans, fast, slow = [], 0, 0
+        while cut:
+            demands = self._demands[cut - 1]
+            index, path = divmod(int(choices[cut, path]), len(_PREFETCH_VALUES))
+            plans.append(self._plans[cut - 1][index])
+            fast = max(fast, int(demands.fast_bytes[index] + demands.weight_room[index]))
+            slow = max(slow, int(demands.slow_bytes[index]))
+            cut = demands.start[index]
+        return Cover(tuple(reversed(plans)), float(totals.min()), fast, slow)

@@ -1,0 +1,99 @@
+"""The encoded weights and scales of Parts, whole or in slices of output channels."""
+
+from collections import Counter
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from workers.npu.commands import Span
+from workers.npu.cost.system import CONSTANTS
+from workers.npu.memory import read_span
+from workers.npu.shram import SPLIT_DEPTH
+from workers.npu.weights.codec import (
+    STREAM_ALIGNMENT,
+    WeightReader,
+    encode_scale_streams,
+    encode_weight_streams,
+)
+from workers.npu.weights.order import WeightLayout
+from workers.npu.workload import ceil_divide, round_up
+from workers.pipeline.lower.parts import Part, Program
+
+# For each Part with several groups of channels, by its number: the encoded bytes before each group, and in all.
+WeightProfiles = dict[int, list[int]]
+
+_REENCODING_MARGIN = 1.025  # a stream's length changes a little with its order
+_STREAM_OVERHEAD = 3 * STREAM_ALIGNMENT
+
+
+class Slice(NamedTuple):
+    """Equal slices are encoded once, and may share one copy in SRAM."""
+
+    streams: tuple[Span, ...]  # the lowering's weights and scales
+    front: int
+    back: int
+    block_depth: int
+
+
+class Encoded(NamedTuple):
+    scales: list[bytes]  # one for each core
+    weights: list[bytes]
+
+    @property
+    def data(self) -> bytes:
+        return b"".join(self.scales + self.weights)
+
+
+def streams_of(part: Part) -> tuple[Span, ...]:
+    return part.kernel.weights + part.kernel.scales
+
+
+def shared_streams(program: Program) -> set[tuple[Span, ...]]:
+    """The weights that several Parts use, as the steps of a recurrent layer do."""
+    counts = Counter(streams_of(part) for part in program.parts() if part.kernel.weights)
+    return {streams for streams, count in counts.items() if count > 1}
+
+
+def expected_bytes(part: Part, front: int, back: int, profiles: WeightProfiles) -> int:
+    """Room that a slice is very likely to fit in, whatever its block depth."""
+    size: float = sum(span.length for span in streams_of(part))
+    if back - front < part.kernel.shape.depth:
+        profile = profiles[part.number]
+        share = profile[ceil_divide(back, SPLIT_DEPTH)] - profile[front // SPLIT_DEPTH]
+        size = size * share / profile[-1] + _STREAM_OVERHEAD * len(part.kernel.weights)
+    return int(round_up(int(size * _REENCODING_MARGIN), STREAM_ALIGNMENT))
+
+
+class WeightEncoder:
+    def __init__(self, program: Program, reader: WeightReader) -> None:
+        self._program, self._reader = program, reader
+        self._regions = {CONSTANTS: np.frombuffer(program.constants, np.uint8)}
+
+    def encode(self, part: Part, piece: Slice) -> Encoded:
+        """Vela's own bytes are kept where their order still holds."""
+        kernel, accelerator = part.kernel, self._program.accelerator
+        if (piece.front, piece.back, piece.block_depth) == (0, kernel.shape.depth, kernel.block.depth):
+            return Encoded(
+                [read_span(self._regions, span) for span in kernel.scales],
+                [read_span(self._regions, span) for span in kernel.weights],
+            )
+        layout = replace(WeightLayout.of(kernel, accelerator), block_depth=piece.block_depth)
+        scales = self._reader.scales(kernel, self._regions).channels(piece.front, piece.back)
+        weights = self._reader.weights(kernel, self._regions)[piece.front : piece.back]
+        return Encoded(encode_scale_streams(scales, accelerator), encode_weight_streams(weights, layout))
+
+    def profiles(self) -> WeightProfiles:
+        """Channels compress very unevenly in pruned models, so slices are sized by trial."""
+        shared = shared_streams(self._program)
+        profiles = {}
+        for part in self._program.parts():
+            depth, streams = part.kernel.shape.depth, streams_of(part)
+            if part.kernel.weights and depth > SPLIT_DEPTH and streams not in shared:
+                groups = (
+                    Slice(streams, front, min(front + SPLIT_DEPTH, depth), SPLIT_DEPTH)
+                    for front in range(0, depth, SPLIT_DEPTH)
+                )
+                profiles[part.number] = [0, *accumulate(len(self.encode(part, each).data) for each in groups)]
+        return profiles

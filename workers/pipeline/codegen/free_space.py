@@ -1,0 +1,34 @@
+"""The fast memory that feature maps leave unused, step by step."""
+
+import numpy as np
+
+from workers.pipeline.codegen.memory_map import Boxes
+from workers.pipeline.lower.lift import ALIGNMENT
+
+
+class FreeSpace:
+    def __init__(self, taken: Boxes, capacity: int, spare_boxes: int) -> None:
+        self._capacity = capacity - capacity % ALIGNMENT
+        self._count = len(taken.first)
+        self._boxes = np.hstack([np.array(taken), np.full((4, spare_boxes), -1)])
+        self._boxes[2] -= self._boxes[2] % ALIGNMENT
+        self._boxes[3] += -self._boxes[3] % ALIGNMENT
+
+    def take(self, first: int, last: int, address: int, size: int) -> int:
+        """Gives a handle for `release`."""
+        self._boxes[:, self._count] = first, last, address, address + size
+        self._count += 1
+        return self._count - 1
+
+    def release(self, handle: int) -> None:
+        self._boxes[:2, handle] = -1
+
+    def find(self, first: int, last: int, size: int) -> int | None:
+        """An address in the tightest gap that is free from one step to another."""
+        firsts, lasts, starts, ends = self._boxes
+        meeting = np.flatnonzero((firsts <= last) & (lasts >= first))
+        meeting = meeting[starts[meeting].argsort()]
+        gap_starts = np.append(0, np.maximum.accumulate(ends[meeting]))
+        gaps = np.append(starts[meeting], self._capacity) - gap_starts
+        tightest = np.where(gaps >= size, gaps, self._capacity + 1).argmin()
+        return int(gap_starts[tightest]) if gaps[tightest] >= size else None

@@ -1,0 +1,76 @@
+"""A schedule's buffers in the arena and the cache."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from workers.npu.cost.system import ARENA, System
+from workers.pipeline.codegen.allocate import allocate, live_bytes, peak_of
+from workers.pipeline.codegen.liveness import Life, steady_life, tensor_lives
+from workers.pipeline.codegen.schedule import Schedule
+from workers.pipeline.lower.parts import Integers, Program
+
+Addresses = dict[int, list[int]]  # for each region, in the order of its buffers
+
+
+class Boxes(NamedTuple):
+    """Rectangles of steps by addresses."""
+
+    first: Integers
+    last: Integers
+    start: Integers
+    end: Integers
+
+
+@dataclass(frozen=True)
+class RegionBuffers:
+    tensors: list[int]
+    lives: list[Life]  # those of the tensors, then of any reservations
+
+
+def buffers_of(schedule: Schedule, program: Program, system: System) -> dict[int, RegionBuffers]:
+    buffers = {region: RegionBuffers([], []) for region in (ARENA, system.fast_region)}
+    for tensor, life in tensor_lives(schedule, program).items():
+        buffers[schedule.storage[tensor].region].tensors.append(tensor)
+        buffers[schedule.storage[tensor].region].lives.append(life)
+    buffers[system.fast_region].lives.extend(
+        steady_life(each.first, each.last, each.size) for each in schedule.reservations
+    )
+    return buffers
+
+
+def place(buffers: RegionBuffers, schedule: Schedule, goal: int, moves: int) -> list[int]:
+    low = {index for index, tensor in enumerate(buffers.tensors) if tensor in schedule.low_tensors}
+    least = int(live_bytes(buffers.lives, len(schedule.steps)).max())
+    return allocate(buffers.lives, low, max(goal, least, *(life.size for life in buffers.lives)), moves)
+
+
+class MemoryMap:
+    def __init__(self, buffers: dict[int, RegionBuffers], addresses: Addresses) -> None:
+        self._buffers, self._addresses = buffers, addresses
+        self.sizes = {region: peak_of(each.lives, addresses[region]) for region, each in buffers.items()}
+        self.tensor_addresses = {
+            tensor: address
+            for region, each in buffers.items()
+            for tensor, address in zip(each.tensors, addresses[region], strict=False)
+        }
+
+    def reservation_addresses(self, region: int) -> list[int]:
+        return self._addresses[region][len(self._buffers[region].tensors) :]
+
+    def tensor_bytes(self, region: int, steps: int) -> Integers:
+        """Live at each step."""
+        buffers = self._buffers[region]
+        return live_bytes(buffers.lives[: len(buffers.tensors)], steps)
+
+    def tensor_boxes(self, region: int) -> Boxes:
+        buffers = self._buffers[region]
+        boxes = [np.empty((4, 0), np.int64)]
+        for _, life, address in zip(buffers.tensors, buffers.lives, self._addresses[region], strict=False):
+            changes = np.flatnonzero((np.diff(life.starts) != 0) | (np.diff(life.ends) != 0)) + 1
+            firsts, stops = np.append(0, changes), np.append(changes, len(life.starts))
+            starts, ends = life.starts[firsts], life.ends[firsts]
+            runs = np.array([life.first + firsts, life.first + stops - 1, address + starts, address + ends])
+            boxes.append(runs[:, starts < ends])
+        return Boxes(*np.hstack(boxes))

@@ -1,0 +1,44 @@
+"""New streams and a new allocation, in the container that Vela wrote for the lowering."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from workers.npu.cost.system import ARENA, CACHE
+from workers.npu.payload import pack_payload, unpack_payload
+from workers.pipeline.graph.compiled import npu_operators, set_arena_offsets
+from workers.pipeline.graph.model import Tensor
+from workers.pipeline.graph.read import read_model
+from workers.pipeline.graph.write import write_model
+from workers.pipeline.lower.parts import Program
+
+
+def package(
+    lowering: bytes,
+    program: Program,
+    streams: Sequence[bytes],
+    constants: bytes,
+    addresses: Mapping[int, int],
+    region_sizes: Mapping[int, int],
+) -> bytes:
+    model = read_model(lowering)
+    tensors = list(model.tensors())
+    offsets = {
+        tensors[position]: addresses.get(alias.tensor, 0) + alias.offset
+        for position, alias in program.aliases.items()
+    }
+    for npu, commands in zip(npu_operators(model), streams, strict=True):
+        payload = unpack_payload(bytes(npu.payload.data or b""))
+        _fill(npu.payload, pack_payload(replace(payload, commands=commands)))
+        _fill(npu.constants, constants)
+        if npu.fast_scratch is not npu.scratch:
+            npu.fast_scratch.shape = (region_sizes.get(CACHE, 0),)
+        npu.scratch.shape = (region_sizes[ARENA],)
+        offsets[npu.scratch] = offsets[npu.fast_scratch] = 0
+    set_arena_offsets(model, offsets)
+    return write_model(model)
+
+
+def _fill(tensor: Tensor, data: bytes) -> None:
+    if data or tensor.data is not None:
+        tensor.data, tensor.shape = data, (len(data),)

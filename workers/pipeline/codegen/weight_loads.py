@@ -1,0 +1,72 @@
+"""The copies of weights that a schedule could make, and the memory that is kept for them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from workers.pipeline.cascade.weights import Slice
+from workers.pipeline.codegen.free_space import FreeSpace
+from workers.pipeline.codegen.schedule import Schedule
+from workers.pipeline.lower.parts import Barrier, Part
+
+
+@dataclass(eq=False)
+class WeightLoad:
+    piece: Slice
+    size: int
+    steps: list[int]  # that use it
+    claim: int | None = None  # on memory that is kept from earlier loads, if the schedule counts on this one
+    address: int = 0
+    free_from: int = 0  # the first step during which it takes memory
+
+
+def weight_loads(
+    schedule: Schedule, homes: list[int], sizes: Mapping[Slice, int], space: FreeSpace
+) -> list[WeightLoad]:
+    """In order of first use. `homes` are the addresses of the schedule's reservations.
+
+    Parts that share a slice share one copy if memory is free from its first use to its last.
+    """
+    reserved = {
+        step: (reservation, address)
+        for reservation, address in zip(schedule.reservations, homes, strict=True)
+        for step in reservation.loads
+    }
+
+    def own_load(piece: Slice, steps: list[int]) -> WeightLoad:
+        if steps[0] not in reserved:
+            return WeightLoad(piece, sizes[piece], steps)
+        reservation, address = reserved[steps[0]]
+        first = max(reservation.first, steps[0] - 1)
+        return WeightLoad(piece, sizes[piece], steps, space.take(first, steps[-1], address, reservation.size))
+
+    users = _users(schedule)
+    loads = [own_load(piece, steps[0]) for piece, steps in users if len(steps) == 1]
+    apart = []
+    for piece, steps in sorted((each for each in users if len(each[1]) > 1), key=lambda each: -len(each[1])):
+        joint = sorted(step for own in steps for step in own)
+        address = space.find(joint[0], joint[-1], sizes[piece])
+        if address is None:
+            apart += [(piece, own) for own in steps]
+        else:
+            loads.append(
+                WeightLoad(piece, sizes[piece], joint, space.take(joint[0], joint[-1], address, sizes[piece]))
+            )
+    loads += (own_load(*each) for each in apart)
+    possible = (
+        load
+        for load in loads
+        if load.claim is not None or space.find(load.steps[0], load.steps[-1], load.size) is not None
+    )
+    return sorted(possible, key=lambda load: load.steps[0])
+
+
+def _users(schedule: Schedule) -> list[tuple[Slice, list[list[int]]]]:
+    """For each slice and each command stream, the steps of each Part that uses it."""
+    users: dict[tuple[int, Slice], dict[Part, list[int]]] = {}
+    stream = 0
+    for position, step in enumerate(schedule.steps):
+        if isinstance(step, Barrier):
+            stream += 1
+        elif step.weights:
+            users.setdefault((stream, step.weights), {}).setdefault(step.part, []).append(position)
+    return [(piece, list(by_part.values())) for (_, piece), by_part in users.items()]

@@ -1,0 +1,25 @@
+"""What a user's limits leave for the memory that a schedule controls."""
+
+from typing import NamedTuple
+
+from farm.spec.build import Footprint
+from farm.spec.options import Limits
+from farm.spec.target import Target
+
+
+class Budget(NamedTuple):
+    target: Target
+    limits: Limits
+    reserve: int
+
+    def fast_bytes(self, flash_bytes: int) -> int | None:
+        """For the arena or the dedicated cache, beside that many bytes of constants. None is unlimited."""
+        sizes = [self.target.cache_size] if self.target.has_dedicated_cache else []
+        if self.limits.sram is not None and self.target.is_sram(self.target.cache_port):
+            constants = flash_bytes if self.target.is_sram(self.target.const_port) else 0
+            sizes.append(max(self.limits.sram - self.reserve - constants, 0))
+        return min((size for size in sizes if size is not None), default=None)
+
+    def memory(self, footprint: Footprint) -> int:
+        """What `--goal sram` makes least."""
+        return footprint.arena_bytes if self.target.has_dedicated_cache else footprint.sram_bytes

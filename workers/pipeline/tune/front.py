@@ -1,0 +1,153 @@
+"""The Pareto front of memory and cycles among our own schedules. It serves every budget."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from workers.npu.cost.system import ARENA, CACHE
+from workers.npu.workload import round_up
+from workers.pipeline.cascade.plans import Planner
+from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.cascade.search import Cover, Floats, PlanTable
+from workers.pipeline.cascade.storage import saving_thresholds
+from workers.pipeline.cascade.weights import expected_bytes, streams_of
+from workers.pipeline.codegen.generate import Proposal, spelt_out
+from workers.pipeline.codegen.kernels import kernels_of
+from workers.pipeline.codegen.memory_map import MemoryMap, buffers_of, place
+from workers.pipeline.codegen.schedule import Schedule, Step
+from workers.pipeline.codegen.transfers import TransferPlanner
+from workers.pipeline.lower.lift import ALIGNMENT
+
+_BUDGETS = 20
+_FEWEST_BUDGETS = 4
+_NODE_VISITS = 60_000  # budgets times nodes: very long programs get fewer budgets
+_CROWDING = 1.7  # budgets lie closer together near the smallest, where a few bytes change most
+_MOVES, _MOVES_FOR_SMALLEST = 600, 5000
+
+
+class Point(Struct, frozen=True):
+    """A proposal, with weights prefetched into as much fast memory as `fast_bytes`."""
+
+    proposal: int
+    fast_bytes: int
+    least_fast_bytes: int  # that the proposal can do with
+    arena_bytes: int  # the same as `fast_bytes`, unless there is a dedicated cache
+    cycles: int
+    kernels: int
+
+
+class Front(Struct, frozen=True):
+    proposals: tuple[Proposal, ...]
+    points: tuple[Point, ...]  # by size; not only the best, since a larger budget may reorder them
+
+
+class _Candidate(NamedTuple):
+    cover: Cover
+    saving_from: int
+    budget: int
+
+
+def search_front(pricer: Pricer, cache_size: int | None) -> Front:
+    planner = Planner(pricer)
+    tables = [PlanTable(planner, each) for each in saving_thresholds(pricer.program, pricer.system)]
+    budgets = _budgets(min(table.least_fast_bytes() for table in tables), cache_size, pricer)
+    candidates = list(_quickest(tables, budgets, np.full((len(tables), len(budgets)), np.inf)))
+    if pricer.system.fast_region == CACHE:
+        candidates += _with_least_arena(tables, budgets[::-4])
+    else:
+        # Its estimate is the least, but plans that fill that much leave the allocator no freedom.
+        candidates += _leanest(tables, budgets[0])
+
+    proposals: list[Proposal] = []
+    points: list[Point] = []
+    by_plans: dict[object, list[_Candidate]] = {}
+    for candidate in candidates:
+        by_plans.setdefault((candidate.cover.plans, candidate.saving_from), []).append(candidate)
+    for alike in by_plans.values():
+        smallest = alike[0].cover.fast_bytes <= budgets[0]
+        for proposal, transfers in _realisations(alike[0], smallest, pricer):
+            points += dict.fromkeys(_point(len(proposals), transfers, each.budget) for each in alike)
+            proposals.append(proposal)
+    points.sort(key=lambda point: (point.fast_bytes, point.arena_bytes, point.cycles))
+    return Front(tuple(proposals), tuple(points))
+
+
+def _budgets(least: int, cache_size: int | None, pricer: Pricer) -> Floats:
+    """From the least that might do, to enough for every tensor whole beside all of the weights."""
+    program = pricer.program
+    weights = {streams_of(part) for part in program.parts()} if pricer.buffers_weights else set()
+    most = int(program.live_bytes([tensor.size for tensor in program.tensors]).max())
+    most += int(1.1 * sum(span.length for streams in weights for span in streams))
+    crowding = _CROWDING
+    if pricer.system.fast_region == CACHE:
+        most = most if cache_size is None else min(most, cache_size)
+        least, crowding = max(most // 48, ALIGNMENT), 1
+    count = max(_FEWEST_BUDGETS, min(_BUDGETS, _NODE_VISITS // len(program.nodes)))
+    ladder = least * (max(most, least) / least) ** (np.linspace(0, 1, count) ** crowding)
+    ladder = np.minimum(round_up(ladder.round(), ALIGNMENT), max(most, least))
+    return np.unique(np.append(ladder, 0) if pricer.system.fast_region == CACHE else ladder)
+
+
+def _quickest(tables: list[PlanTable], budgets: Floats, slow_budgets: Floats) -> Iterator[_Candidate]:
+    covers = [table.covers(budgets, slow) for table, slow in zip(tables, slow_budgets, strict=True)]
+    for budget, *options in zip(budgets, *covers, strict=True):
+        found = [
+            _Candidate(cover, table.saving_from, int(budget))
+            for cover, table in zip(options, tables, strict=True)
+            if cover
+        ]
+        if found:
+            yield min(found, key=lambda each: each.cover.cycles)
+
+
+def _with_least_arena(tables: list[PlanTable], budgets: Floats) -> Iterator[_Candidate]:
+    least = np.min([table.least_slow_bytes(budgets) for table in tables], axis=0)
+    return _quickest(tables, budgets, np.tile(least, (len(tables), 1)))
+
+
+def _leanest(tables: list[PlanTable], budget: float) -> Iterator[_Candidate]:
+    for table in tables:
+        if table.least_fast_bytes() <= budget:
+            cover = table.lean_cover(budget)
+            yield _Candidate(cover, table.saving_from, int(budget))
+
+
+def _realisations(
+    candidate: _Candidate, smallest: bool, pricer: Pricer
+) -> Iterator[tuple[Proposal, TransferPlanner]]:
+    """With room reserved for weights, and also without if that makes the allocation miss its budget."""
+    cover, system = candidate.cover, pricer.system
+    goals = {ARENA: cover.slow_bytes} | {system.fast_region: 0 if smallest else candidate.budget}
+    for reserves_weights in (True, False):
+        schedule = spelt_out(cover.plans, candidate.saving_from, reserves_weights, pricer)
+        buffers = buffers_of(schedule, pricer.program, system)
+        moves = _MOVES_FOR_SMALLEST if smallest else _MOVES
+        addresses = {region: place(each, schedule, goals[region], moves) for region, each in buffers.items()}
+        memory = MemoryMap(buffers, addresses)
+        yield (
+            Proposal(cover.plans, candidate.saving_from, reserves_weights, addresses),
+            _transfer_planner(schedule, memory, pricer),
+        )
+        if memory.sizes[system.fast_region] <= candidate.budget or not schedule.reservations:
+            return
+
+
+def _point(proposal: int, planner: TransferPlanner, capacity: int) -> Point:
+    transfers, sizes, fast = planner.plan(capacity), planner.memory.sizes, planner.system.fast_region
+    arena = transfers.fast_bytes if fast == ARENA else sizes[ARENA]
+    return Point(
+        proposal, transfers.fast_bytes, sizes[fast], arena, round(transfers.cycles), len(planner.kernels)
+    )
+
+
+def _transfer_planner(schedule: Schedule, memory: MemoryMap, pricer: Pricer) -> TransferPlanner:
+    """With the weights' sizes estimated, since encoding them takes longer than all the rest."""
+    owners = {step.weights: step.part for step in schedule.steps if isinstance(step, Step) and step.weights}
+    sizes = {
+        piece: expected_bytes(part, piece.front, piece.back, pricer.profiles)
+        for piece, part in owners.items()
+    }
+    kernels = kernels_of(schedule, memory.tensor_addresses, pricer.program)
+    return TransferPlanner(schedule, memory, kernels, sizes, pricer.system)
