@@ -73,7 +73,7 @@ def prepare_and_compile(
         trial.file,
         placements,
         tuple(map(_shapes, positions)),
-        tuple(positions[draft.sources.get(operator, operator)] for operator in draft.model.operators()),
+        tuple(positions[draft.source(operator)] for operator in draft.model.operators()),
         tuple(draft.patches),
         tuple(draft.notes),
     )

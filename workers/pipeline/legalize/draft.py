@@ -31,12 +31,17 @@ class Draft:
     model: Model
     notes: list[str] = field(default_factory=list)
     patches: list[TablePatch] = field(default_factory=list)
-    # For an operator that a rule made, the operator of the source whose work it does.
+    # For an operator that a rule made, the operator whose work it does.
     sources: dict[Operator, Operator] = field(default_factory=dict)
     # For an operator that is gone, the rule's name, and the operator that now does its work, if any.
     replaced: dict[Operator, tuple[str, Operator | None]] = field(default_factory=dict)
     # For an operator that stays, why a rule that matched it was not used.
     obstacles: dict[Operator, str] = field(default_factory=dict)
+
+    def source(self, operator: Operator) -> Operator:
+        while operator in self.sources:
+            operator = self.sources[operator]
+        return operator
 
     def write(self) -> bytes:
         """The model as a file, less the operators and tensors that nothing needs any more."""

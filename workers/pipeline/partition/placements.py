@@ -16,7 +16,7 @@ def placements_of(
 ) -> Iterator[Placement]:
     refusals, live = Refusals(trial.output.log, ignored), set(trial.live)
     # What stands for an operator on the CPU: itself, or something that was made in its place.
-    on_cpu = {draft.sources.get(each, each): each for each in trial.live if each in trial.refused}
+    on_cpu = {draft.source(each): each for each in trial.live if each in trial.refused}
     for number, graph in enumerate(source):
         for index, operator in enumerate(graph.operators):
             placement = Placement(number, index, operator.label, operator.name, "npu")

@@ -1,0 +1,248 @@
+"""Folding, repairs, tables, --int-io, and the guards that keep a wrong rewrite out."""
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from examples.builder import ModelBuilder
+from examples.models import keyword_spotter
+from farm.spec.errors import ModelError
+from farm.spec.options import VelaOptions
+from farm.targets import builtin_target
+from tests.support.rewrites import (
+    FAMILIES,
+    U55,
+    Sketch,
+    assert_exact_on_npu,
+    assert_matches_reference,
+    built,
+    rules_used,
+)
+from workers.pipeline.graph.compiled import ARENA_PLAN, arena_offsets
+from workers.pipeline.graph.model import Operator, Quantization
+from workers.pipeline.graph.read import read_model
+from workers.pipeline.graph.write import write_model
+from workers.pipeline.legalize import improve
+from workers.pipeline.legalize.exactness import simulate
+from workers.pipeline.legalize.recipe import Recipe
+from workers.pipeline.legalize.rule import Rule
+from workers.pipeline.prepare import compile_prepared, prepare
+from workers.pipeline.verify.reference import run_model
+
+
+def fates(result):
+    return [(each.operator, each.where) for each in result.facts.placements]
+
+
+def on_cpu(result):
+    return [each for each in result.facts.placements if each.where == "cpu"]
+
+
+def shape_of(net, x):
+    return net.operator(
+        "SHAPE", [x], np.array(x.shape), schema.ShapeOptionsT(schema.TensorType.INT32), dtype="int32"
+    )
+
+
+def with_free_batch(model):
+    for tensor in model.main.tensors:
+        if not tensor.is_constant and tensor.quantization:
+            tensor.signature = (-1, *tensor.shape[1:])
+    return write_model(model)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_a_free_batch_is_pinned_and_shapes_are_folded(seed):
+    net = Sketch(seed)
+    x = net.max_pool(net.source(net.image()), stride=1)
+    first = [net.parameter([each]) for each in (0, 1, 1)]
+    options = schema.StridedSliceOptionsT(shrinkAxisMask=1)
+    batch = net.moved("STRIDED_SLICE", [shape_of(net, x), *first], np.array(1), options)
+    size = net.moved("PACK", [batch, net.parameter(x.size)], np.array([1, x.size]), schema.PackOptionsT(2))
+    flat = net.moved("RESHAPE", [x, size], net.real[x].reshape(1, -1))
+    value = net.parameter(net.number(0, 100), x.dtype, x.quantization)
+    filled = net.operator("FILL", [size, value], net.real[flat], quantization=x.quantization)
+    result = assert_exact_on_npu(with_free_batch(net.model(net.concat([flat, filled], axis=1))), net.target)
+    assert [kind for kind, where in fates(result) if where == "folded"] == [
+        "SHAPE",
+        "STRIDED_SLICE",
+        "PACK",
+        "FILL",
+    ]
+
+
+def test_a_size_that_depends_on_the_batch_is_worked_out():
+    net = ModelBuilder()
+    x = net.input((1, 6, 8))
+    rows = net.moved("RESHAPE", [x, net.parameter([-1, 8])], net.real[x].reshape(6, 8))
+    relu = net.moved("RELU", [rows], net.real[rows])
+    model = net.model(net.reshape(relu, (1, 48)))
+    rows.shape = relu.shape = (1, 8)
+    assert_exact_on_npu(with_free_batch(model))
+
+
+@pytest.mark.parametrize("target", FAMILIES)
+def test_constant_outputs_keep_their_values(target):
+    net = ModelBuilder()
+    x = net.conv(net.input((1, 4, 5, 3)), 8)
+    result = assert_exact_on_npu(net.build(x, shape_of(net, x), net.parameter([7, 8, 9])), target)
+    assert fates(result) == [("CONV_2D", "npu"), ("SHAPE", "folded")]
+
+
+def test_a_shape_that_depends_on_the_data_stays_on_the_cpu():
+    net = ModelBuilder()
+    x = net.conv(net.input((1, 4, 5, 3)), 8)
+    places = net.operator("WHERE", [x], np.zeros((1, 4)), dtype="int64")
+    result = built(net.build(x, shape_of(net, places)))
+    assert [each.operator for each in on_cpu(result)] == ["WHERE", "SHAPE"]
+
+
+def test_dead_operators_are_folded_away():
+    net = ModelBuilder()
+    x = net.input((1, 4, 5, 3))
+    net.resize(x, (7, 7), bilinear=True)
+    assert fates(built(net.build(net.conv(x, 8)))) == [("RESIZE_BILINEAR", "folded"), ("CONV_2D", "npu")]
+
+
+def test_a_stale_plan_is_dropped():
+    model = read_model(keyword_spotter())
+    model.metadata[ARENA_PLAN] = np.array([0, 1, 2, 0, 0], "<i4").tobytes()
+    result = built(write_model(model), verify=True)
+    compiled = read_model(result.artifact)
+    assert compiled.main.inputs[0] in arena_offsets(compiled)
+    assert ARENA_PLAN in result.facts.notes[0]
+
+
+@pytest.mark.parametrize("signature", [(-1, 6, 6, 3), (2, 8, 8, 3), (8, 8, 3)])
+def test_a_shape_wins_over_its_signature(signature):
+    net = ModelBuilder()
+    padded = net.pad(net.input((1, 6, 6, 3)), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    padded.signature = signature
+    assert_exact_on_npu(net.build(net.conv(padded, 8, padding="VALID")))
+
+
+def two_islands():
+    """Their scales are the same, so nothing but their contents tells the tables apart."""
+    net = ModelBuilder()
+    x = net.conv(net.input((1, 8, 8, 4)), 8)
+    unit = Quantization((1 / 128,), (0,))
+    waves = [net.quantize(net.unary(kind, net.dequantize(x)), unit) for kind in ("SIN", "COS", "SIN")]
+    return net.build(*waves, net.unary("TANH", x))
+
+
+@pytest.mark.parametrize("target", FAMILIES)
+def test_each_island_gets_its_own_table(target):
+    result = assert_exact_on_npu(two_islands(), target)
+    assert result.facts.checks.reference.result == "pass"
+
+
+def test_tables_are_patched_whatever_the_options():
+    model, target = two_islands(), builtin_target(U55)
+    prepared = prepare(model, target, VelaOptions())
+    file = compile_prepared(
+        prepared, target, VelaOptions(optimise="Size", tensor_allocator="LinearAlloc")
+    ).file
+    samples = [[np.arange(-128, 128, dtype=np.int8).reshape(1, 8, 8, 4)]]
+    assert len(prepared.patches) == 2
+    np.testing.assert_array_equal(simulate(file, samples), run_model(model, samples))
+
+
+def test_a_table_that_is_wrong_in_the_whole_model_is_withdrawn(monkeypatch):
+    monkeypatch.setattr(improve, "apply_patches", lambda file, patches: file)
+    model = two_islands()
+    result = built(model)
+    assert "did not confirm" in on_cpu(result)[-1].reason
+    assert_matches_reference(model, result)
+
+
+def test_a_float_cast_of_pixels_becomes_a_table():
+    net = ModelBuilder()
+    pixels = net.input((1, 6, 6, 3))
+    real = net.operator("CAST", [pixels], net.real[pixels] * 128 + 128, dtype="float32")
+    pixels.dtype, pixels.quantization = "uint8", None
+    assert rules_used(assert_exact_on_npu(net.build(net.conv(net.quantize(real), 8)))) == {
+        "function-as-table"
+    }
+
+
+def test_a_function_of_the_position_is_no_table():
+    net = ModelBuilder()
+    x = net.dequantize(net.conv(net.input((1, 4, 4, 3)), 2))
+    y = net.moved("DIV", [x, net.parameter([1, 2], "float32")], net.real[x], schema.DivOptionsT())
+    assert [each.operator for each in on_cpu(built(net.build(net.quantize(y))))] == [
+        "DEQUANTIZE",
+        "DIV",
+        "QUANTIZE",
+    ]
+
+
+def gathering():
+    net = Sketch(0)
+    x = net.conv(net.input((1, 4, 4, 3)), 8)
+    return net, net.gather(x, np.array([1, 2, 5]), 3)
+
+
+def test_an_inexact_rewrite_is_not_used(monkeypatch):
+    def nearly(piece):
+        recipe = Recipe(piece.output)
+        yield recipe.finish(recipe.take(piece.operator.inputs[0], 3, [1, 2, 4]))
+
+    monkeypatch.setattr(improve, "RULES", (Rule("nearly", nearly),))
+    net, y = gathering()
+    (placement,) = on_cpu(built(net.build(y)))
+    assert placement.reason.endswith("nearly was tried, but its results on the reference kernels differ")
+
+
+def test_a_rewrite_that_cannot_be_checked_is_not_used():
+    net, y = gathering()
+    net.model(y).main.operators[-1].version = 99
+    (placement,) = on_cpu(built(net.build(y)))
+    assert "could not be checked" in placement.reason
+
+
+def test_rules_work_beside_a_custom_operator():
+    net, y = gathering()
+    z = net.tensor("z", net.real[y], y.dtype, y.quantization)
+    net.append(Operator("CUSTOM", [y], [z], custom_code="Mine", custom_options=b"123"))
+    result = built(net.build(z))
+    assert fates(result) == [("CONV_2D", "npu"), ("GATHER", "rewritten"), ("CUSTOM(Mine)", "cpu")]
+    assert read_model(result.artifact).main.operators[-1].custom_options == b"123"
+
+
+def test_ignored_operators_are_not_rewritten():
+    net, y = gathering()
+    (placement,) = on_cpu(built(net.build(y), vela=VelaOptions(ignore_ops=("gather",))))
+    assert "--ignore-ops" in placement.reason
+
+
+def test_a_miscompile_that_no_rule_avoids_is_refused(monkeypatch):
+    monkeypatch.setattr(improve, "RULES", ())
+    net = ModelBuilder(dtype="uint8")
+    model = net.build(net.conv(net.transpose(net.input((1, 4, 5, 3)), (0, 2, 1, 3)), 8))
+    with pytest.raises(ModelError, match="would compute TRANSPOSE .* wrongly"):
+        built(model)
+    assert_matches_reference(model, built(model, vela=VelaOptions(ignore_ops=("TRANSPOSE",))), tolerance=1)
+
+
+def test_int_io_changes_the_edges_only_when_asked():
+    net = ModelBuilder()
+    x = net.quantize(net.float_input((1, 6, 6, 3)))
+    y = net.conv(x, 8)
+    model = net.build(net.dequantize(y))
+    assert {each.advice for each in on_cpu(built(model))} == {
+        "Build with --int-io, and pass integers to and from the model."
+    }
+
+    result = built(model, int_io=True, verify=True)
+    source, compiled = read_model(model).main, read_model(result.artifact).main
+    edges = [(each.name, each.dtype, each.quantization) for each in compiled.inputs + compiled.outputs]
+    assert edges == [
+        (source.inputs[0].name, "int8", x.quantization),
+        (source.outputs[0].name, "int8", y.quantization),
+    ]
+    assert fates(result) == [("QUANTIZE", "folded"), ("CONV_2D", "npu"), ("DEQUANTIZE", "folded")]
+    assert (
+        f"scale {x.quantization.scale:.9g} and zero point {x.quantization.zero_point}"
+        in result.facts.notes[0]
+    )
+    assert result.facts.checks.reference.result == "pass"
