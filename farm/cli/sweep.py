@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import replace
 
 from farm.cli.common import PATH, detach_option, output_option, with_farm
 from farm.cli.output import Column, Format, format_options, print_rows, print_table, print_text
@@ -49,13 +50,17 @@ def sweep(farm: "Farm", manifest: Path, output: Path, detach: bool, format: Form
     """
     results = farm.sweep(manifest, output=output, detach=detach)
     try:
-        show_results(results, format)
+        # Notes would bury a large table. They are in the JSON, and in `farm show`.
+        brief = [replace(result, notes=()) for result in results]
+        show_results(brief if format == "table" else results, format)
     finally:  # show_results exits if any has failed
         if format == "table" and not detach:
             highlights = farm.highlights(results[0].batch)
             _show_slowest(highlights)
             _show_cpu_operators(highlights)
-            print_text(f"Stored as run {results[0].batch}. See what changed with: farm diff")
+            print_text(
+                f"Stored as run {results[0].batch}. For reasons and notes: farm show -m MODEL -t TARGET"
+            )
 
 
 def _show_slowest(highlights: Sequence[Highlights]) -> None:
@@ -90,8 +95,6 @@ def _show_cpu_operators(highlights: Sequence[Highlights]) -> None:
             alike[each.entry.model, wording.on_cpu(each.on_cpu)].append(each)
     for (model, operators), members in alike.items():
         print_text(f"On the CPU in {model}, on {_targets(members, highlights)}: {operators}")
-    if alike:
-        print_text("For the reasons: farm show -m MODEL -t TARGET")
 
 
 def _targets(members: Sequence[Highlights], everything: Sequence[Highlights]) -> str:

@@ -8,7 +8,7 @@ from farm.spec.build import Placement, Shape
 from farm.spec.records import SOURCES, Detail, Entry
 
 BOUNDS = {"macs": "MACs", "output": "output stage", "sram": "SRAM", "flash": "flash"}
-ESTIMATORS = {"vela": "Vela's estimate", "stream": "estimated from the command stream"}
+ESTIMATORS = {"vela": "Vela's estimate", "stream": "our estimate"}
 PLACES = {"npu": "NPU", "rewritten": "NPU, rewritten", "folded": "folded away", "cpu": "CPU"}
 
 

@@ -42,4 +42,5 @@ class Exported(Struct, frozen=True):
     inputs: tuple[IoTensor, ...]
     outputs: tuple[IoTensor, ...]
     runtime_bytes: int  # the estimate of what TensorFlow Lite Micro adds to the arena
+    resource_variables: int
     raw: str | None = None  # a blob in Vela's .npz format

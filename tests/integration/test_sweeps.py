@@ -135,9 +135,9 @@ def test_a_broken_manifest_costs_one_turn_and_says_why(tmp_path):
             farm.schedule_add(write_manifest(tmp_path, {}))
 
 
-def test_a_scheduled_sweep_runs_to_its_end_through_celery_with_no_client(postgres, redis_server, tmp_path):
+def test_a_scheduled_tune_runs_to_its_end_through_celery_with_no_client(postgres, redis_server, tmp_path):
     manifest = write_manifest(
-        tmp_path, {"net": small_model()}, NIGHTLY, targets=["ethos-u55-128"], mode="build"
+        tmp_path, {"net": small_model()}, NIGHTLY, targets=["ethos-u55-128"], mode="tune"
     )
     with Farm(postgres.new_database(), redis_server.url) as farm, Cluster(farm, tmp_path) as cluster:
         farm.schedule_add(manifest)

@@ -51,6 +51,8 @@
 {% endfor %}
 /* The size to give tflite::MicroMutableOpResolver. */
 #define {{ P }}_OPERATOR_COUNT {{ exported.operators | length }}
+/* If above 0, give the interpreter a tflite::MicroResourceVariables created for this many. */
+#define {{ P }}_RESOURCE_VARIABLE_COUNT {{ exported.resource_variables }}
 {% if missing %}
 /* TensorFlow Lite Micro has no kernel for these. Give yours to AddCustom() before adding the others. */
 {% for operator in missing %}

@@ -21,11 +21,13 @@ _SEEDS = 4
 def describe(file: bytes, self_test: bool) -> Exported:
     model = read_model(file)
     inputs, outputs = _self_test(file) if self_test else ([], [])
+    handles = [operator.options for operator in model.operators() if operator.kind == "VAR_HANDLE"]
     return Exported(
         tuple(sorted({operator.custom_code or operator.kind for operator in model.operators()})),
         _io(model.main.inputs, inputs),
         _io(model.main.outputs, outputs),
         runtime_bytes(file),
+        len({(handle.container or b"", handle.sharedName) for handle in handles}),
     )
 
 
