@@ -1,4 +1,4 @@
-"""Kernels and DMAs run in two queues that overlap freely, so only waits keep one from overtaking the other."""
+"""Kernels and DMAs run in two queues that overlap freely. Only waits keep them in order."""
 
 from collections import deque
 from collections.abc import Iterator

@@ -4,15 +4,18 @@ Vela rounds a few operators differently from the reference kernels, and deep net
 as a layer is found to agree, the reference's values take its place, and the next layer is judged on its own.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from math import isclose
 from typing import NamedTuple
 
 import numpy as np
 
+from workers.npu.commands import Kernel, Kind
 from workers.pipeline.graph.flow import live_operators, producers
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
+from workers.pipeline.verify.cpu import LSTM
 from workers.pipeline.verify.device import Watcher
-from workers.pipeline.verify.finder import Finder, Match, Place, distance
+from workers.pipeline.verify.finder import Finder, Hints, Match, distance
 from workers.pipeline.verify.samples import Array
 
 # The largest errors that agree, in quantisation steps.
@@ -20,14 +23,14 @@ ROUNDING_ERROR = 1  # of an operator that was given the reference's own inputs
 COMPOUND_ERROR = 8  # of several roundings with no tensor to compare between them; in steps of 8 bits
 
 _WEIGHTED = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"}
-_COMPOUND = {"UNIDIRECTIONAL_SEQUENCE_LSTM", "WHILE", "IF"}
+_COMPOUND = {LSTM, "WHILE", "IF"}
 _MOVES = {
     *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "REVERSE_V2", "GATHER"),
     *("PAD", "PADV2", "MIRROR_PAD", "CONCATENATION", "PACK", "TILE"),
     *("SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK"),
     *("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"),
 }
-_FEWEST_TELLING_VALUES = 8  # a tensor with fewer distinct values can be right by chance
+_FEWEST_TELLING_VALUES = 8
 
 
 class Mismatch(NamedTuple):
@@ -42,7 +45,7 @@ class Layers:
         self.graph = graph
         self.producers = producers(live_operators(graph))
         self.tensors = [tensor for tensor in self.producers if tensor.nbytes]
-        self.hints: dict[Hashable, list[Place]] = {}
+        self.hints = Hints()
 
     def computing(self) -> list[Tensor]:
         """Those that are more than a rearrangement of others."""
@@ -61,16 +64,18 @@ class Layers:
 class Comparison(Watcher):
     """Watches a compiled file run on the input that gave the reference `expected`."""
 
-    def __init__(self, layers: Layers, expected: Mapping[Tensor, Array]) -> None:
-        self._layers, self._expected = layers, expected
+    def __init__(self, layers: Layers, expected: Mapping[Tensor, Array], kernels: Sequence[Kernel]) -> None:
+        self._layers, self._expected, self._kernels = layers, expected, kernels
         self._numbers = {tensor: number for number, tensor in enumerate(layers.tensors)}
-        self._finder = Finder([expected[tensor] for tensor in layers.tensors], layers.hints)
+        self._finder = Finder(
+            {number: expected[tensor] for tensor, number in self._numbers.items()}, layers.hints
+        )
         self._near_misses: list[Match] = []
         self._settled: set[Tensor] = set()
         self.largest_error = 0.0  # of those that agree
 
     def kernel(self, number: int, values: Array) -> Array | None:
-        return self._compare(number, values)
+        return None if _only_moves(self._kernels[number], values) else self._compare(number, values)
 
     def tensor(self, tensor: Tensor, values: Array) -> Array | None:
         return self._compare(tensor, values.reshape(1, 1, -1)) if tensor.nbytes else None
@@ -91,10 +96,10 @@ class Comparison(Watcher):
         return Mismatch(first, errors.get(first))
 
     def _compare(self, key: Hashable, piece: Array) -> Array | None:
-        match, agrees = self._finder.find(key, piece, self._agrees)
+        match = self._finder.find(key, piece, self._agrees)
         if match is None or not match.errors.any():
             return None
-        if agrees:
+        if match.agrees:
             self.largest_error = max(self.largest_error, self._error(match))
             return match.expected
         if match.resembles:
@@ -119,7 +124,7 @@ class Comparison(Watcher):
         return 0 if _rounds_alike(operator) else ROUNDING_ERROR
 
     def _has_exact_inputs(self, tensor: Tensor) -> bool:
-        """Whether its operator reads only what has been replaced by the reference's values."""
+        """Whether its operator reads the reference's values, or exact results of them."""
         if tensor in self._settled:
             return True
         pending, visited = [tensor], {tensor}
@@ -128,7 +133,8 @@ class Comparison(Watcher):
                 number = self._numbers.get(operand)
                 if number is None or operand in visited or self._finder.is_touched(number):
                     continue
-                if self._layers.producers[operand].kind not in _MOVES:
+                producer = self._layers.producers[operand]
+                if producer.kind not in _MOVES and not _rounds_alike(producer):
                     return False
                 visited.add(operand)
                 pending.append(operand)
@@ -145,21 +151,21 @@ class Comparison(Watcher):
                 yield tensor, error
 
     def _lost_tensors(self) -> list[Tensor]:
-        """Those that were not found, and that no later tensor vouches for, as it would for one fused away."""
-        vouched: set[Tensor] = set()
-        for tensor in reversed(self._layers.tensors):
-            if tensor in vouched or (self.is_found(tensor) and self._vouches(tensor)):
-                vouched.update(self._layers.producers[tensor].inputs)
-        return [
-            tensor
-            for tensor in self._layers.computing()
-            if tensor not in vouched and not self.is_found(tensor)
-        ]
+        """Those that were not found, and that no later tensor vouches for, as it would for one fused away.
 
-    def _vouches(self, tensor: Tensor) -> bool:
-        """A softmax is often right after a wrong layer, as is anything later with very few values."""
-        kind = self._layers.producers[tensor].kind
-        return kind != "SOFTMAX"
+        A tensor with few distinct values is often right after a wrong layer. It vouches only for what can
+        be part of its own kernel.
+        """
+        upstream: set[Tensor] = set()
+        fused: set[Tensor] = set()
+        for tensor in reversed(self._layers.tensors):
+            operator, is_found = self._layers.producers[tensor], self.is_found(tensor)
+            if tensor in upstream or (is_found and _is_telling(self._expected[tensor])):
+                upstream.update(operator.inputs)
+            elif (is_found or tensor in fused) and operator.kind not in (*_WEIGHTED, "SOFTMAX"):
+                fused.update(operator.inputs)
+        vouched = upstream | fused
+        return [each for each in self._layers.computing() if each not in vouched and not self.is_found(each)]
 
     def _tensor_of(self, match: Match) -> Tensor:
         return self._layers.tensors[match.places[0].tensor]
@@ -167,6 +173,26 @@ class Comparison(Watcher):
     def _error(self, match: Match) -> float:
         tensor = self._tensor_of(match)
         return _steps(match.errors, self._layers.step(tensor, self._expected[tensor]))
+
+
+def _only_moves(kernel: Kernel, values: Array) -> bool:
+    """A transpose alone can be thousands of such kernels, and they compute no layer."""
+    window, scale, activation = kernel.window, kernel.arithmetic.ofm_scale, kernel.arithmetic.activation
+    whole_range = np.iinfo(values.dtype)
+    return (
+        kernel.kind is Kind.POOL
+        and kernel.ifm.shape == kernel.shape
+        and (window.height, window.width) == (1, 1)
+        and (kernel.ifm.zero_point, kernel.ifm.element_size)
+        == (kernel.ofm.zero_point, kernel.ofm.element_size)
+        and isclose(scale.multiplier, 1 << scale.shift, rel_tol=1e-6)
+        and not activation.function
+        and activation.limits in (None, (whole_range.min, whole_range.max))
+    )
+
+
+def _is_telling(values: Array) -> bool:
+    return len(np.unique(values.ravel()[:: values.size // 1024 | 1])) >= _FEWEST_TELLING_VALUES
 
 
 def _rounds_alike(operator: Operator) -> bool:

@@ -9,6 +9,9 @@ from workers.pipeline.graph.write import write_model
 from workers.pipeline.verify.reference import CannotRunError, MicroReference, Reference
 from workers.pipeline.verify.samples import Array, TensorSpec, random_sample
 
+# LiteRT rounds its gates unlike Vela and TensorFlow Lite Micro, and the state lets that grow without bound.
+LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+
 
 def fed_inputs(operator: Operator) -> list[Tensor]:
     """The inputs that come from the arena. An operator keeps its own variables."""
@@ -29,6 +32,10 @@ class CpuKernels:
         """The operators met so far that no reference has a kernel for."""
         return [operator for operator, kernel in self._loaded.items() if kernel is None]
 
+    def drifts(self, operator: Operator) -> bool:
+        """Whether its results can be far from a correct file's."""
+        return operator.kind == LSTM and isinstance(self._loaded.get(operator), Reference)
+
     def run(self, operator: Operator, inputs: dict[Tensor, Array]) -> list[Array] | None:
         """None if there is no kernel. Raises `CannotRunError` if the kernel refuses these values."""
         if operator not in self._loaded:
@@ -40,7 +47,7 @@ class CpuKernels:
 def _load(operator: Operator) -> Reference | MicroReference | None:
     alone = replace(operator, inputs=[_repaired(tensor) for tensor in operator.inputs])
     model = write_model(Model([Subgraph(list(dict.fromkeys(fed_inputs(alone))), alone.outputs, [alone])]))
-    for reference in (Reference, MicroReference):
+    for reference in (MicroReference, Reference) if operator.kind == LSTM else (Reference, MicroReference):
         with suppress(CannotRunError):
             return reference(model)
     return None

@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from workers.npu.accelerators import Accelerator
 from workers.npu.errors import NpuError
+from workers.npu.memory import Regions
 from workers.npu.simulator import simulate
+from workers.npu.weights.codec import WeightReader
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.verify.arena import Arena
 from workers.pipeline.verify.cpu import CpuKernels, fed_inputs, stand_in
@@ -35,16 +38,12 @@ class Device:
         self.cpu = CpuKernels()
         self.invocations = 0
         self._watcher = Watcher()
+        self._running: tuple[Accelerator, Regions] | None = None
         self._handles: dict[Tensor, Array] = {}  # a resource is the name of a variable, and takes no memory
         self._resources: dict[str, Array] = {}
         for tensor in program.model.tensors():
-            if (
-                tensor.is_variable
-                and tensor.quantization
-                and tensor.dtype == "int8"
-                and not tensor.is_constant
-            ):
-                self.arena.write(tensor, np.full(tensor.shape, tensor.quantization.zero_point))
+            if tensor.is_variable and not tensor.is_constant:
+                self.arena.write(tensor, _initial_state(tensor))
 
     def invoke(self, sample: Sample, watcher: Watcher | None = None, subgraph: int = 0) -> list[Array]:
         """Raises `NpuError` from a stream, and `CannotRunError` from a CPU operator."""
@@ -52,6 +51,14 @@ class Device:
         outputs = self._run_graph(self.program.model.subgraphs[subgraph], sample)
         self.invocations += 1
         return outputs
+
+    def parameters(self, number: int) -> list[Array]:
+        """The weights, biases and scales, by output channel, of the kernel that a watcher is looking at."""
+        assert self._running
+        (accelerator, regions), kernel = self._running, self.program.kernels[number]
+        with WeightReader(accelerator) as reader:
+            weights = [reader.weights(kernel, regions)] if kernel.weights else []
+            return [*weights, *(reader.scales(kernel, regions) if kernel.scales else ())]
 
     def _run_graph(self, graph: Subgraph, inputs: list[Array]) -> list[Array]:
         for tensor, values in zip(graph.inputs, inputs, strict=True):
@@ -73,6 +80,7 @@ class Device:
 
         try:
             with self.arena.regions(stream.npu, stream.payload.separate_io) as regions:
+                self._running = stream.payload.accelerator, regions
                 simulate(stream.commands, stream.payload.accelerator, regions, observe)
         except NpuError as error:
             if error.kernel is not None:
@@ -98,8 +106,7 @@ class Device:
         if operator.kind == "ASSIGN_VARIABLE":
             self._resources[name] = self._read(operator.inputs[1])
             return []
-        tensor = operator.outputs[0]
-        return [self._resources.get(name, np.zeros(tensor.shape, tensor.dtype))]
+        return [self._resources.get(name, _initial_state(operator.outputs[0]))]
 
     def _run_control_flow(self, operator: Operator) -> list[Array]:
         graphs, options = self.program.model.subgraphs, operator.options
@@ -125,3 +132,9 @@ class Device:
             raise CannotRunError(f"{tensor.name!r} takes the shape {list(values.shape)} only at run time")
         else:
             self.arena.write(tensor, values)
+
+
+def _initial_state(tensor: Tensor) -> Array:
+    """As in TensorFlow Lite Micro. It matters for resources too, which Vela may read before CALL_ONCE."""
+    zero = tensor.quantization.zero_point if tensor.quantization and tensor.dtype == "int8" else 0
+    return np.full(tensor.shape, zero, tensor.dtype)

@@ -5,7 +5,7 @@ its rows and channels, and on a random input no other window of any tensor comes
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +31,14 @@ class Place(NamedTuple):
         return rows[self.row : self.row + height, :, self.channel : self.channel + depth]
 
 
+Hints = dict[Hashable, list[Place]]  # where each piece was found before
+
+
 class Match(NamedTuple):
     places: list[Place]  # several if they are equally near
     expected: Array
     errors: Array  # absolute
+    agrees: bool = False
 
     @property
     def resembles(self) -> bool:
@@ -56,42 +60,42 @@ def distance(first: Array, second: Array) -> Array:
 class Finder:
     """For one invocation. `hints` carries what was found on to the next, whose input may tell less apart."""
 
-    def __init__(self, expected: Sequence[Array], hints: dict[Hashable, list[Place]]) -> None:
-        self._expected = [np.ascontiguousarray(values) for values in expected]
+    def __init__(self, expected: Mapping[int, Array], hints: Hints) -> None:
+        self._expected = {index: np.ascontiguousarray(values) for index, values in expected.items()}
         self._hints = hints
         self._covered: dict[int, Array] = {}
         self._open: dict[np.dtype[np.generic], dict[int, None]] = defaultdict(dict)  # still worth searching
         self._doubtful: set[int] = set()
         self._channel_starts: dict[tuple[int, int], set[int]] = defaultdict(lambda: {0})
-        self._misses: Counter[tuple[int, ...]] = Counter()
+        self._misses: Counter[Hashable] = Counter()
         self._by_content: dict[Hashable, list[int]] = defaultdict(list)
-        for index, values in enumerate(self._expected):
+        for index, values in self._expected.items():
             self._open[values.dtype][index] = None
             self._by_content[_fingerprint(values)].append(index)
 
-    def find(self, key: Hashable, piece: Array, agrees: Callable[[Match], bool]) -> tuple[Match | None, bool]:
-        """The nearest window and whether it agrees, in which case it counts as covered."""
+    def find(self, key: Hashable, piece: Array, agrees: Callable[[Match], bool]) -> Match | None:
+        """The nearest window. If it agrees, it counts as covered."""
         if self._hints.get(key) == []:
-            return None, False
+            return None
         nearest = None
         for places in self._searches(key, piece):
             match = self._nearest(piece, places)
             if match and agrees(match):
                 self._cover(match, piece)
                 self._hints.setdefault(key, match.places)
-                self._misses.clear()
-                return match, True
+                del self._misses[piece.shape, piece.dtype]
+                return match._replace(agrees=True)
             if match and (nearest is None or match.errors.sum() < nearest.errors.sum()):
                 nearest = match
-        self._misses[piece.shape] += 1
+        self._misses[piece.shape, piece.dtype] += 1
         self._hints.setdefault(key, nearest.places if nearest and nearest.resembles else [])
-        return nearest, False
+        return nearest
 
     def is_touched(self, tensor: int) -> bool:
         return tensor in self._covered
 
     def is_covered(self, tensor: int) -> bool:
-        """Whether all of it was found, but perhaps the last rows: a cascade omits those that nothing reads."""
+        """Whether it was found, but perhaps for its last rows: a cascade omits any that nothing reads."""
         covered = self._covered.get(tensor)
         return covered is not None and bool(covered[: np.count_nonzero(covered)].all())
 
@@ -107,7 +111,7 @@ class Finder:
         twins = self._by_content.get(_fingerprint(piece), [])
         if twins and not _is_plain(piece):
             yield [Place(index, depth, 0, 0) for index in twins]
-        if self._misses[piece.shape] >= _PATIENCE:
+        if self._misses[piece.shape, piece.dtype] >= _PATIENCE:
             return
         candidates = [(index, self._expected[index]) for index in self._open[piece.dtype]]
         views = {
@@ -162,6 +166,7 @@ class Finder:
             values = self._expected[place.tensor]
             if place.tensor not in self._covered:
                 self._covered[place.tensor] = np.zeros(values.size, bool)
+                self._misses.clear()
             covered = self._covered[place.tensor]
             place.window(covered, piece).fill(True)
             self._channel_starts[place.tensor, place.depth].add(place.channel + piece.shape[2])

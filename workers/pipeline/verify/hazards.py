@@ -8,13 +8,13 @@ import numpy as np
 
 from farm.spec.build import Check
 from farm.spec.errors import ModelError
-from workers.npu.errors import NotModelledError, StreamError
+from workers.npu.errors import NpuError
 from workers.npu.hazards.check import find_hazards
 from workers.npu.hazards.layout import ALIGNMENT
 from workers.npu.hazards.memory import DEFINED, WRITTEN
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.verify.arena import ALIASING_OPERATORS, Arena
-from workers.pipeline.verify.program import Program, Stream, describe_error, load_program
+from workers.pipeline.verify.program import Program, Stream, check_from_error, load_program
 
 _SHOWN = 3
 
@@ -24,10 +24,8 @@ def check_hazards(file: bytes, accelerator: str | None = None, keep_input: bool 
     try:
         program = load_program(file)
         hazards = list(islice(_file_hazards(file, program, accelerator, keep_input), _SHOWN))
-    except NotModelledError as error:
-        return Check("skipped", describe_error(error))
-    except (StreamError, ModelError) as error:
-        return Check("fail", describe_error(error))
+    except (NpuError, ModelError) as error:
+        return check_from_error(error)
     if hazards:
         return Check("fail", " ".join(hazards))
     return Check("pass", f"No hazard in {len(program.kernels):,} kernels, their DMAs or the allocation.")

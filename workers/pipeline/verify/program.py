@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+from farm.spec.build import Check
 from farm.spec.errors import ModelError
 from workers.npu.commands import Command, Kernel
 from workers.npu.decode import decode
@@ -47,11 +48,11 @@ def load_program(file: bytes) -> Program:
     return program
 
 
-def describe_error(error: NpuError | ModelError) -> str:
-    """A sentence on why a file could not be decoded or run."""
+def check_from_error(error: NpuError | ModelError) -> Check:
+    """The result for a file that could not be decoded or run."""
     if isinstance(error, ModelError):
-        return str(error)
+        return Check("fail", str(error))
     place = "A command stream" if error.kernel is None else f"Kernel {error.kernel}"
     if isinstance(error, NotModelledError):
-        return f"{place} uses what the simulator does not model: {error}."
-    return f"{place} is corrupt: {error}."
+        return Check("skipped", f"{place} uses what the simulator does not model: {error}.")
+    return Check("fail", f"{place} is corrupt: {error}.")

@@ -20,6 +20,8 @@ class TensorSpec(NamedTuple):
 
     @classmethod
     def of(cls, tensor: Tensor) -> "TensorSpec":
+        if tensor.dtype == "resource":
+            return cls((), np.dtype(bool))  # a handle has no contents
         spec, quantization = cls(tensor.shape, np.dtype(tensor.dtype)), tensor.quantization
         return (
             spec._replace(scale=quantization.scale, zero_point=quantization.zero_point)

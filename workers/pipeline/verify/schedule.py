@@ -1,12 +1,8 @@
-"""Check that a schedule computes, bit for bit, what Vela's plain lowering of the same model does.
+"""Check that a schedule computes, bit for bit, what Vela's plain lowering of the same model does."""
 
-Both files hold the same CPU operators, so those are not run. Each gets seeded values in place of its
-results, and what it would have read is compared.
-"""
-
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,16 +10,14 @@ import numpy as np
 
 from farm.spec.build import Check
 from farm.spec.errors import ModelError
-from workers.npu.errors import NotModelledError, NpuError, StreamError
-from workers.pipeline.graph.model import Operator, Tensor
-from workers.pipeline.verify.arena import ALIASING_OPERATORS
-from workers.pipeline.verify.cpu import stand_in
+from workers.npu.errors import NpuError
 from workers.pipeline.verify.device import Device, Watcher
-from workers.pipeline.verify.finder import Finder, Place
-from workers.pipeline.verify.program import Program, describe_error, load_program
-from workers.pipeline.verify.samples import Array, TensorSpec, extreme_samples, random_sample
+from workers.pipeline.verify.finder import Finder, Hints
+from workers.pipeline.verify.program import check_from_error, load_program
+from workers.pipeline.verify.rehearsal import Boundary, Rehearsal
+from workers.pipeline.verify.samples import Array
 
-INVOCATIONS = 2  # one random input, then one of extremes that meets the state left by the first
+INVOCATIONS = 2  # the second meets the state that the first has left
 
 
 class Origin(NamedTuple):
@@ -34,146 +28,131 @@ class Origin(NamedTuple):
     channel: int
 
 
-class _Seen(NamedTuple):
-    """A tensor as something outside the NPU sees it."""
-
-    role: str
-    name: str
-    details: Hashable
-
-
-Boundary = dict[_Seen, list[bytes]]
-
-
 class _DiffersError(Exception):
     """The message says where."""
 
 
 def check_schedule(lowering: bytes, file: bytes, origins: Sequence[Origin] | None = None) -> Check:
-    """`origins` has one entry for each kernel of `file`. Without it, kernels are told apart by their values."""
+    """`origins` has an entry for each kernel of `file`. Without it, kernels are known by their values."""
     try:
         traces = _traces(lowering)
     except (NpuError, ModelError) as error:
-        return Check("skipped", f"Vela's lowering cannot be simulated. {describe_error(error)}")
+        return Check("skipped", f"Vela's lowering cannot be simulated. {check_from_error(error).reason}")
     try:
-        program = load_program(file)
-        device, hints = _Rehearsal(program), dict[Hashable, list[Place]]()
+        device, hints = Rehearsal(load_program(file)), Hints()
         for trace in traces:
-            watcher = _ByValue(trace, hints) if origins is None else _ByOrigin(trace, origins, program)
+            watcher = _ByValue(trace, device, hints) if origins is None else _ByOrigin(trace, device, origins)
             boundary = device.rehearse(watcher)
             watcher.check_coverage()
             _compare_boundaries(trace.boundary, boundary)
     except _DiffersError as error:
         return Check("fail", f"The schedule differs from Vela's lowering: {error}.")
-    except NotModelledError as error:
-        return Check("skipped", describe_error(error))
-    except (StreamError, ModelError) as error:
-        return Check("fail", describe_error(error))
+    except (NpuError, ModelError) as error:
+        return check_from_error(error)
     return Check(
         "pass",
-        f"All {len(program.kernels):,} kernels, the outputs and the state equal Vela's lowering, "
+        f"All {len(device.program.kernels):,} kernels, the outputs and the state equal Vela's lowering, "
         f"over {INVOCATIONS} invocations in the simulator.",
     )
 
 
-@dataclass
 class _Trace(Watcher):
     """One invocation of the lowering."""
 
-    outputs: dict[int, Array] = field(default_factory=dict)  # by kernel
-    boundary: Boundary = field(default_factory=dict)
+    def __init__(self, device: Rehearsal) -> None:
+        self._device = device
+        self.outputs: dict[int, Array] = {}  # by kernel
+        self.parameters: dict[int, list[Array]] = {}  # of the first invocation only
+        self._is_first = not device.invocations
+        self.boundary = device.rehearse(self)
 
     def kernel(self, number: int, values: Array) -> None:
         self.outputs[number] = values.copy()
+        if self._is_first:
+            self.parameters[number] = self._device.parameters(number)
 
 
 @lru_cache(maxsize=1)  # it serves every candidate of a tune
 def _traces(lowering: bytes) -> list[_Trace]:
-    device = _Rehearsal(load_program(lowering))
-    traces = [_Trace() for _ in range(INVOCATIONS)]
-    for trace in traces:
-        trace.boundary = device.rehearse(trace)
-    return traces
-
-
-class _Rehearsal(Device):
-    def rehearse(self, watcher: Watcher) -> Boundary:
-        """Run each subgraph once, whether or not control flow would reach it."""
-        self._boundary: Boundary = defaultdict(list)
-        first = not self.invocations
-        for number, graph in enumerate(self.program.model.subgraphs):
-            specs = [_spec(tensor) for tensor in graph.inputs]
-            self.invoke(random_sample(specs, number) if first else extreme_samples(specs)[0], watcher, number)
-            for position, tensor in enumerate(graph.outputs):
-                self._record("the output", tensor, (number, position))
-        for tensor in self.program.model.tensors():
-            if tensor.is_variable:
-                self._record("the state", tensor, ())
-        return self._boundary
-
-    def run_cpu(self, operator: Operator) -> list[Array]:
-        settings = repr(operator.options and vars(operator.options)), operator.custom_options, operator.name
-        for position, tensor in enumerate(operator.inputs):
-            self._record(f"{operator.label}'s input", tensor, (settings, position))
-        if operator.kind in ALIASING_OPERATORS:
-            return [self.arena.read(operator.inputs[0])]
-        return [
-            np.zeros(()) if each.dtype == "resource" else stand_in(each, self.invocations)
-            for each in operator.outputs
-        ]
-
-    def _record(self, role: str, tensor: Tensor, details: Hashable) -> None:
-        seen = _Seen(role, tensor.name, (tensor.dtype, tensor.shape, tensor.quantization, details))
-        self._boundary[seen].append(self.arena.bytes_of(tensor).tobytes())
-
-
-def _spec(tensor: Tensor) -> TensorSpec:
-    return TensorSpec((), np.dtype(bool)) if tensor.dtype == "resource" else TensorSpec.of(tensor)
+    device = Rehearsal(load_program(lowering))
+    return [_Trace(device) for _ in range(INVOCATIONS)]
 
 
 def _compare_boundaries(expected: Boundary, actual: Boundary) -> None:
-    for seen in expected | actual:
-        if Counter(expected.get(seen)) != Counter(actual.get(seen)):
-            raise _DiffersError(f"{seen.role} {seen.name!r} is not the same")
+    for exposed in expected | actual:
+        if Counter(expected.get(exposed)) != Counter(actual.get(exposed)):
+            raise _DiffersError(f"{exposed.role} {exposed.name!r} is not the same")
 
 
-class _ByOrigin(Watcher):
-    def __init__(self, trace: _Trace, origins: Sequence[Origin], program: Program) -> None:
-        if len(origins) != len(program.kernels):
-            raise _DiffersError(f"it has {len(program.kernels):,} kernels, and origins for {len(origins):,}")
-        self._expected, self._origins = trace.outputs, origins
+class _Follower(Watcher, ABC):
+    """Follows a trace while the other file runs."""
+
+    def __init__(self, trace: _Trace, device: Device) -> None:
+        self._trace, self._device = trace, device
+
+    @abstractmethod
+    def _match(self, number: int, values: Array) -> list[Origin]:
+        """The windows of the lowering that the kernel's output equals."""
+
+    @abstractmethod
+    def _is_covered(self, number: int) -> bool: ...
+
+    def kernel(self, number: int, values: Array) -> None:
+        origins = self._match(number, values)
+        if not origins:
+            raise _DiffersError(f"kernel {number} computes other values")
+        # A weight or bias that is slightly wrong shows on few inputs.
+        parameters = self._device.parameters(number) if self._trace.parameters else []
+        if parameters and not any(self._has_parameters(origin, parameters) for origin in origins):
+            raise _DiffersError(f"kernel {number} has other weights, biases or scales")
+
+    def check_coverage(self) -> None:
+        for number in self._trace.outputs:
+            if not self._is_covered(number):
+                raise _DiffersError(f"nothing computes part of the lowering's kernel {number}")
+
+    def _has_parameters(self, origin: Origin, parameters: list[Array]) -> bool:
+        expected = self._trace.parameters[origin.kernel]
+        return len(expected) == len(parameters) and all(
+            np.array_equal(whole[origin.channel :][: len(part)], part)
+            for whole, part in zip(expected, parameters, strict=True)
+        )
+
+
+class _ByOrigin(_Follower):
+    def __init__(self, trace: _Trace, device: Device, origins: Sequence[Origin]) -> None:
+        super().__init__(trace, device)
+        if len(origins) != (kernels := len(device.program.kernels)):
+            raise _DiffersError(f"it has {kernels:,} kernels, and origins for {len(origins):,}")
+        self._origins = origins
         self._covered = {
             number: np.zeros(values.shape[::2], bool) for number, values in trace.outputs.items()
         }
 
-    def kernel(self, number: int, values: Array) -> None:
-        origin, row, channel = self._origins[number]
-        rows, channels = slice(row, row + values.shape[0]), slice(channel, channel + values.shape[2])
-        if origin not in self._expected or not np.array_equal(
-            self._expected[origin][rows, :, channels], values
-        ):
-            raise _DiffersError(
-                f"kernel {number} does not equal the lowering's kernel {origin} from row {row} and channel {channel}"
-            )
-        self._covered[origin][rows, channels] = True
+    def _match(self, number: int, values: Array) -> list[Origin]:
+        origin = Origin(*self._origins[number])
+        rows = slice(origin.row, origin.row + values.shape[0])
+        channels = slice(origin.channel, origin.channel + values.shape[2])
+        expected = self._trace.outputs.get(origin.kernel)
+        if expected is None or not np.array_equal(expected[rows, :, channels], values):
+            return []
+        self._covered[origin.kernel][rows, channels] = True
+        return [origin]
 
-    def check_coverage(self) -> None:
-        for number, covered in self._covered.items():
-            if not covered.all():
-                raise _DiffersError(f"no kernel computes part of the lowering's kernel {number}")
+    def _is_covered(self, number: int) -> bool:
+        return bool(self._covered[number].all())
 
 
-class _ByValue(Watcher):
-    def __init__(self, trace: _Trace, hints: dict[Hashable, list[Place]]) -> None:
-        self._numbers = list(trace.outputs)
-        self._finder = Finder(list(trace.outputs.values()), hints)
+class _ByValue(_Follower):
+    def __init__(self, trace: _Trace, device: Device, hints: Hints) -> None:
+        super().__init__(trace, device)
+        self._finder = Finder(trace.outputs, hints)
 
-    def kernel(self, number: int, values: Array) -> None:
-        _, agrees = self._finder.find(number, values, lambda match: not match.errors.any())
-        if not agrees:
-            raise _DiffersError(f"kernel {number} computes values that no kernel of the lowering does")
+    def _match(self, number: int, values: Array) -> list[Origin]:
+        match = self._finder.find(number, values, lambda match: not match.errors.any())
+        if match is None or not match.agrees:
+            return []
+        return [Origin(place.tensor, place.row, place.channel) for place in match.places]
 
-    def check_coverage(self) -> None:
-        for index, number in enumerate(self._numbers):
-            if not self._finder.is_covered(index):
-                raise _DiffersError(f"no kernel computes part of the lowering's kernel {number}")
+    def _is_covered(self, number: int) -> bool:
+        return self._finder.is_covered(number)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from farm.spec.build import Check
 from farm.spec.errors import ModelError
 from farm.spec.verdict import Difference, Verdict, VerifyOptions
-from workers.npu.errors import NotModelledError, StreamError
+from workers.npu.errors import NpuError
 from workers.pipeline.graph.compiled import ARENA_PLAN
 from workers.pipeline.graph.model import Model, Subgraph, Tensor
 from workers.pipeline.graph.read import read_model
@@ -15,7 +15,7 @@ from workers.pipeline.graph.source import load_source
 from workers.pipeline.verify.agreement import Comparison, Layers, Mismatch
 from workers.pipeline.verify.device import Device, Watcher
 from workers.pipeline.verify.hazards import check_hazards
-from workers.pipeline.verify.program import Program, describe_error, load_program
+from workers.pipeline.verify.program import Program, check_from_error, load_program
 from workers.pipeline.verify.reference import CannotRunError
 from workers.pipeline.verify.samples import Array, Sample, TensorSpec, convert, seeded_samples
 from workers.pipeline.verify.user_samples import read_samples
@@ -37,10 +37,8 @@ def verify(
     )
     try:
         return _Trial(load_program(file), model, hazards).run(inputs)
-    except NotModelledError as error:
-        return Verdict(hazards, Check("skipped", describe_error(error)))
-    except (StreamError, ModelError) as error:
-        return Verdict(hazards, Check("fail", describe_error(error)))
+    except (NpuError, ModelError) as error:
+        return Verdict(hazards, check_from_error(error))
 
 
 def _read_compiled(file: bytes) -> Model:
@@ -111,7 +109,9 @@ class _Trial:
                 refusal = error
                 continue
             expected = recorder.values | dict(zip(self._source.outputs, outputs, strict=True))
-            if mismatch := self._compare(sample, Comparison(self._layers, expected)):
+            if mismatch := self._compare(
+                sample, Comparison(self._layers, expected, self._plain.program.kernels)
+            ):
                 return self._failure(mismatch, number)
         if not self._verdict.samples:
             return replace(
@@ -148,34 +148,33 @@ class _Trial:
 
     def _failure(self, mismatch: Mismatch, sample: int) -> Verdict:
         tensor, error = mismatch
-        operator = self._layers.producers.get(tensor)
-        index, kind = (
-            (self._source.operators.index(operator), operator.label) if operator else (-1, "no operator")
-        )
+        operators, operator = self._source.operators, self._layers.producers.get(tensor)
+        index, kind = (operators.index(operator), operator.label) if operator else (-1, "OUTPUT")
         extent = (
-            "nothing that the file computes resembles it"
-            if error is None
-            else f"it is off by up to {_steps(error)}"
+            "nothing in the file resembles it" if error is None else f"it is off by up to {_steps(error)}"
         )
-        reason = f"The first layer that differs is operator {index}, {kind} {tensor.name!r}: on input {sample}, {extent}."
+        reason = f"The first layer that differs is operator {index}, {kind} {tensor.name!r}: "
+        reason += f"on input {sample}, {extent}."
+        if any(map(self._reference.cpu.drifts, operators[: index + 1])):
+            reason += " LiteRT's LSTM rounds differently, so that proves nothing. Install tflite-micro."
+            return replace(self._verdict, reference=Check("skipped", reason))
         difference = Difference(index, kind, tensor.name, sample, error)
         return replace(self._verdict, reference=Check("fail", reason), first_difference=difference)
 
     def _success(self) -> Verdict:
         verdict = self._verdict
-        scope = f"{verdict.layers_compared} of {verdict.layers} layers and the outputs"
-        inputs = f"{verdict.samples} input{'s' * (verdict.samples > 1)}"
-        reason = f"{scope} equal the reference kernels on {inputs}."
+        reason = (
+            f"On {verdict.samples} input{'s' * (verdict.samples > 1)}, the outputs and "
+            f"{verdict.layers_compared} of {verdict.layers} layers agree with the reference kernels"
+        )
         if verdict.layer_error or verdict.output_error:
-            reason = (
-                f"{scope} agree with the reference kernels on {inputs}. Rounding differs by at most "
-                f"{_steps(verdict.layer_error)} in a layer, and by {_steps(verdict.output_error)} at the outputs."
-            )
+            reason += f", within {_steps(verdict.layer_error)} in a layer"
+            reason += f" and {verdict.output_error:g} at the outputs."
+        else:
+            reason += " exactly."
         missing = sorted({each.label for each in self._reference.cpu.missing + self._corrected.cpu.missing})
         if missing:
-            reason = (
-                f"The reference cannot run {', '.join(missing)}. With seeded values for its results, {reason}"
-            )
+            reason = f"The reference cannot run {', '.join(missing)}, so seeded values stood in. {reason}"
         return replace(verdict, reference=Check("skipped" if missing else "pass", reason))
 
 
