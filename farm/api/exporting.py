@@ -1,15 +1,15 @@
 """Artifacts as files for firmware."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from farm.api.querying import only, select_builds
+from farm.api.selecting import built, no_build, select, select_one
 from farm.api.session import PathLike, Session
-from farm.files import path_component, write_atomically
+from farm.files import path_component, set_aside, write_atomically
 from farm.report import firmware, reproduce
 from farm.spec.errors import UsageError
 from farm.spec.export import FORMATS, Exported, ExportOptions, Format
@@ -63,71 +63,80 @@ class Exporting(Session):
         named = None if path.is_dir() else _FILE_FORMATS.get(path.suffix.lower())
         chosen = _choose_format(format, named, self_test)
         with self.store.read() as db:
-            entries = select_builds(db, reference, model, target)
-            details = history.read_details(db, [only(entries)] if named else entries)
-        answers = self._examine(details, chosen, self_test)
+            entries = (
+                [select_one(db, reference, model, target)] if named else select(db, reference, model, target)
+            )
+            details = {detail.entry: detail for detail in history.read_details(db, built(entries))}
+        answers = self._examine(details.values(), chosen, self_test) if chosen in ("raw", "c") else {}
         written = []
-        for detail, name, answer in zip(details, _distinct_names(entries, chosen), answers, strict=True):
-            entry = detail.entry
+        for entry, name in zip(entries, _distinct_names(entries, chosen), strict=True):
+            file = (
+                path
+                if named
+                else path / path_component(entry.target) / path_component(name + FORMATS[chosen])
+            )
+            answer = answers.get(entry) if entry.artifact else no_build(entry)
             if isinstance(answer, str):
-                written.append(Written(entry.model, entry.target, entry.artifact, error=answer))
+                notes = () if named or chosen == "source" else tuple(filter(None, [set_aside(file)]))
+                written.append(Written(entry.model, entry.target, entry.artifact, error=answer, notes=notes))
+            elif chosen == "source":
+                written.append(self._write_source(details[entry], file))
+            elif answer and chosen == "c":
+                written.append(self._write_c(details[entry], answer, name, file))
             else:
-                folder = path / path_component(entry.target)
-                file = path if named else folder / path_component(name + FORMATS[chosen])
-                written.append(self._write(detail, answer, chosen, name, file))
+                written.append(_write(entry, {file: self._blob(answer.raw if answer else entry.artifact)}))
         return written
 
     def _examine(
-        self, details: Sequence[Detail], chosen: Format, self_test: bool
-    ) -> Sequence[Exported | str | None]:
-        """What a worker finds in each artifact, or why it failed. A plain copy needs no worker."""
-        if chosen not in ("raw", "c"):
-            return [None] * len(details)
-        requests = []
+        self, details: Iterable[Detail], chosen: Format, self_test: bool
+    ) -> dict[Entry, Exported | str]:
+        """What a worker finds in each artifact, or why it failed."""
+        requests = {}
         for detail in details:
             entry = detail.entry
             options = ExportOptions(entry.artifact or "", raw=chosen == "raw", self_test=self_test)
-            source = Model(entry.model, read_blob(self.store, entry.model_sha256 or ""))
-            blobs = (read_blob(self.store, options.file),)
-            requests.append(Request("export", source, entry.target, detail.target, options, blobs))
-        results = self.run(requests)
+            source, artifact = Model(entry.model, self._blob(entry.model_sha256)), self._blob(entry.artifact)
+            requests[entry] = Request("export", source, entry.target, detail.target, options, (artifact,))
+        results = self.run(list(requests.values())) if requests else []
         with self.store.read() as db:
             outcomes = [job_outcome(db, result.job) for result in results]
-        return [
-            outcome.value(Exported) if outcome and result.status == "ok" else result.error
-            for result, outcome in zip(results, outcomes, strict=True)
-        ]
+        return {
+            entry: outcome.value(Exported)
+            if outcome and result.status == "ok"
+            else result.error or result.status
+            for entry, result, outcome in zip(requests, results, outcomes, strict=True)
+        }
 
-    def _write(
-        self, detail: Detail, exported: Exported | None, chosen: Format, name: str, file: Path
-    ) -> Written:
-        entry = detail.entry
-        written = Written(entry.model, entry.target, entry.artifact)
-        blob = (
-            exported.raw
-            if exported and exported.raw
-            else entry.model_sha256
-            if chosen == "source"
-            else entry.artifact
-        )
-        files = {file: read_blob(self.store, blob or "")}
-        if chosen == "source" and (config := reproduce.source_names(detail)[1]):
+    def _write_source(self, detail: Detail, file: Path) -> Written:
+        files = {file: self._blob(detail.entry.model_sha256)}
+        if config := reproduce.source_names(detail)[1]:
             files[file.with_name(config)] = reproduce.config_text(detail.target).encode()
-        if chosen == "c" and exported:
-            header = file.with_suffix(".h")
-            sources = firmware.c_sources(detail, exported, files[file], name, header.name)
-            paths = header, file.with_suffix(".c") if file == header else file
-            files = {path: text.encode() for path, text in zip(paths, sources, strict=True)}
-            written = replace(
-                written,
-                arena_size=firmware.arena_size(detail, exported),
-                fast_scratch_size=firmware.fast_scratch_size(detail),
-                operators=exported.operators,
-                notes=firmware.warnings(exported),
-            )
         for path, data in files.items():
-            write_atomically(path, data)
-        return replace(written, files=tuple(map(str, files)))
+            if path.is_file() and path.read_bytes() != data:  # the store cannot bring a user's own file back
+                raise UsageError(f"{path} exists and is different. Move it, or choose another output.")
+        return _write(detail.entry, files)
+
+    def _write_c(self, detail: Detail, exported: Exported, name: str, file: Path) -> Written:
+        header = file.with_suffix(".h")
+        paths = header, file.with_suffix(".c") if file == header else file
+        texts = firmware.c_sources(detail, exported, self._blob(detail.entry.artifact), name, header.name)
+        return replace(
+            _write(detail.entry, {path: text.encode() for path, text in zip(paths, texts, strict=True)}),
+            arena_size=firmware.arena_size(detail, exported),
+            fast_scratch_size=firmware.fast_scratch_size(detail),
+            operators=exported.operators,
+            notes=firmware.warnings(exported),
+        )
+
+    def _blob(self, blob: str | None) -> bytes:
+        assert blob
+        return read_blob(self.store, blob)
+
+
+def _write(entry: Entry, files: Mapping[Path, bytes]) -> Written:
+    for path, data in files.items():
+        write_atomically(path, data)
+    return Written(entry.model, entry.target, entry.artifact, tuple(map(str, files)))
 
 
 def _choose_format(asked: Format | None, of_file: Format | None, self_test: bool) -> Format:
@@ -147,6 +156,6 @@ def _distinct_names(entries: Sequence[Entry], chosen: Format) -> list[str]:
     keys = [(clean(entry.model).casefold(), path_component(entry.target).casefold()) for entry in entries]
     uses = Counter(keys)
     return [
-        clean(entry.model) + (f"_{entry.short_id}" if uses[key] > 1 else "")
+        clean(entry.model) + (f"_{entry.short_id}" if entry.artifact and uses[key] > 1 else "")
         for entry, key in zip(entries, keys, strict=True)
     ]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from farm.files import path_component, write_atomically
+from farm.files import path_component, set_aside, write_atomically
 from farm.spec.errors import DamagedBlobError, FarmError
 from farm.spec.jobs import Cause
 from farm.spec.request import Result
@@ -52,15 +52,8 @@ def _deliver(store: Store, result: Result, path: Path, contested: bool) -> Resul
 
 
 def _set_aside(result: Result, path: Path) -> Result:
-    """An earlier file must not pass for this build. It may be the only copy, so it is not deleted."""
-    stale = path.with_name(f"{path.name}.stale")
-    try:
-        if not path.is_file():
-            return result
-        path.replace(stale)
-    except OSError as error:
-        return _noted(result, f"{path} is out of date, and cannot be renamed: {error.strerror}.")
-    return _noted(result, f"The earlier build is now {stale}.")
+    note = set_aside(path)
+    return _noted(result, note) if note else result
 
 
 def _noted(result: Result, note: str) -> Result:

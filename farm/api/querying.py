@@ -1,20 +1,14 @@
-"""Questions about what the store holds.
+"""Questions about what the store holds. `selecting` explains the references that they take."""
 
-A reference is a run (`nightly`, `nightly~1`, `nightly@12` or `12`) or the start of an artifact's id.
-`model` and `target` narrow it by name, with shell wildcards. Alone, they mean the best current builds.
-"""
-
-import fnmatch
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from msgspec.structs import replace
-from sqlalchemy import Connection
 
+from farm.api.selecting import built, narrow, no_build, referred, select, select_one
 from farm.api.session import Session
-from farm.spec.errors import UsageError
+from farm.spec.errors import FarmError, UsageError
 from farm.spec.records import SHORT_ID, SORT_KEYS, Detail, Entry, LayerRow, Measurement, Rows
 from farm.spec.spelling import unknown
 from farm.store import history
@@ -47,9 +41,9 @@ class Querying(Session):
         if sort not in SORT_KEYS:
             raise UsageError(unknown("sort key", sort, SORT_KEYS))
         with self.store.read() as db:
-            entries = built(narrow(db, _referred(db, reference), model, target))
-        if best:
-            entries = ranking.current(entries)
+            entries = built(narrow(db, referred(db, reference), model, target))
+            if best and reference is None:
+                entries = ranking.current(entries, history.latest_results(db))
         if fits is not None:
             size = parse_size(fits)
             entries = [
@@ -65,7 +59,7 @@ class Querying(Session):
     ) -> Detail:
         """All that is known about one artifact."""
         with self.store.read() as db:
-            return history.read_details(db, [only(select_builds(db, reference, model, target))])[0]
+            return history.read_details(db, [select_one(db, reference, model, target)])[0]
 
     def layers(
         self,
@@ -77,8 +71,11 @@ class Querying(Session):
     ) -> list[LayerRow]:
         """One artifact's layers in order. For several, or with `worst`, the slowest by each estimator."""
         with self.store.read() as db:
-            entries = select_builds(db, reference, model, target)
-            if worst is None and len(entries) == 1:
+            selected = select(db, reference, model, target)
+            entries = built(selected)
+            if not entries:
+                raise FarmError(no_build(selected[0]))
+            if worst is None and len(selected) == 1:
                 return [LayerRow(entries[0], layer) for layer in layers_of(db, entries[0].build)]
             by_estimator: defaultdict[str, dict[int, Entry]] = defaultdict(dict)
             for entry in entries:
@@ -108,61 +105,6 @@ class Querying(Session):
         with self.store.read() as db:
             entries = history.artifact_entries(db, artifacts)
         return [entry for entry in entries if (entry.artifact, entry.target_id) in builds]
-
-
-def find_run(db: Connection, reference: str) -> int | None:
-    """The run that a reference names, or None if it is the start of an artifact's id."""
-    run = history.find_run(db, reference)
-    if run is None and not re.fullmatch("[0-9a-fA-F]+", reference):
-        raise history.no_such_run(db, reference)
-    if run and len(reference) > 3 and reference.isdigit() and history.starts_an_artifact(db, reference):
-        raise UsageError(f"{reference} is both a run and an artifact. Write NAME@{run}, or more of the id.")
-    return run
-
-
-def select_builds(
-    db: Connection, reference: str | None, model: str | None, target: str | None
-) -> list[Entry]:
-    """At least one build. An artifact's id gives exactly one: the latest request for those bytes."""
-    entries = built(narrow(db, _referred(db, reference), model, target))
-    if not entries:
-        raise UsageError("No build matches. List them with: farm artifacts")
-    if reference is None:
-        return ranking.best(ranking.current(entries))
-    return entries if history.find_run(db, reference) else entries[-1:]
-
-
-def narrow(db: Connection, entries: list[Entry], model: str | None, target: str | None) -> list[Entry]:
-    for field, pattern in (("model", model), ("target", target)):
-        if pattern is not None:
-            known = history.known_names(db, field)
-            matching = re.compile(fnmatch.translate(pattern), re.IGNORECASE).match
-            names = {pattern} if pattern in known else set(filter(matching, known))
-            if not names:
-                raise UsageError(unknown(field, pattern, known))
-            entries = [entry for entry in entries if getattr(entry, field) in names]
-    return entries
-
-
-def built(entries: Iterable[Entry]) -> list[Entry]:
-    return [entry for entry in entries if entry.artifact]
-
-
-def only(entries: Sequence[Entry]) -> Entry:
-    if len(entries) > 1:
-        examples = ", ".join(f"{entry.short_id} ({entry.model} on {entry.target})" for entry in entries[:3])
-        raise UsageError(
-            f"{len(entries)} builds match, such as {examples}. Give an id, or --model and --target."
-        )
-    return entries[0]
-
-
-def _referred(db: Connection, reference: str | None) -> list[Entry]:
-    if reference is None:
-        return history.artifact_entries(db)
-    if run := find_run(db, reference):
-        return list(history.read_run(db, run).entries)
-    return history.artifact_entries(db, [resolve_artifact(db, reference)])
 
 
 def _on_one_target(entries: Sequence[Entry], measurement: Measurement) -> Entry:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from farm.api.querying import Querying, built, find_run
+from farm.api.querying import Querying
+from farm.api.selecting import built, find_run
 from farm.api.session import PathLike
 from farm.api.sweeping import explained
 from farm.files import write_atomically

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from farm.api.querying import find_run, narrow
+from farm.api.selecting import find_run, narrow
 from farm.api.session import PathLike, Session
 from farm.spec.errors import UsageError
 from farm.spec.records import SHORT_ID, Entry, Highlights, Run, Schedule

@@ -28,14 +28,15 @@ def commands(detail: Detail) -> tuple[str, str]:
     """One that fetches the source files from the store, and one that builds them."""
     entry = detail.entry
     fetch = ["farm", "get", entry.short_id, "-m", entry.model, "-t", entry.target, "-f", "source"]
-    return shlex.join([*fetch, "-o", source_names(detail)[0]]), command(detail)
+    return shlex.join([*fetch, "-o", f"{entry.short_id}/{source_names(detail)[0]}"]), command(detail)
 
 
 def command(detail: Detail) -> str:
     model, config = source_names(detail)
-    words = ["farm", detail.entry.mode, f"./{model}" if model.startswith("-") else model]
+    folder = detail.entry.short_id
+    words = ["farm", detail.entry.mode, f"{folder}/{model}"]
     if config:
-        words += ["--accelerator-config", detail.target.accelerator, f"--config={config}"]
+        words += ["--accelerator-config", detail.target.accelerator, "--config", f"./{folder}/{config}"]
         words += ["--system-config", _SECTION, "--memory-mode", _SECTION]
     else:
         words += ["-t", detail.entry.target]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, DateTime, TableClause, column, select, table
+from sqlalchemy import ColumnElement, Connection, DateTime, TableClause, column, func, select, table
 
 from farm.spec.errors import UsageError
 from farm.spec.records import Detail, Entry, Run
@@ -38,6 +38,13 @@ def artifact_entries(db: Connection, only: Iterable[str] | None = None) -> list[
         for chunk in chunks(only)
         for entry in _entries(db, _artifacts, _artifacts.c.artifact.in_(chunk))
     ]
+
+
+def latest_results(db: Connection) -> list[Entry]:
+    """The last request that ran to its end, for each model and target by name."""
+    ended = _results.alias()
+    last = select(func.max(ended.c.request_id)).where(ended.c.status.in_(("ok", "no_fit", "failed")))
+    return _entries(db, _results, _results.c.request_id.in_(last.group_by(ended.c.model, ended.c.target)))
 
 
 def known_names(db: Connection, kind: str) -> list[str]:

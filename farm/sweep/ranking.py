@@ -7,11 +7,10 @@ from operator import attrgetter, methodcaller
 from farm.spec.records import SOURCES, Entry
 
 
-def current(entries: Iterable[Entry]) -> list[Entry]:
-    """The entries for the latest bytes that each model's name has been built from, target by target."""
-    entries = sorted(entries, key=attrgetter("request_id"))
-    latest = {(entry.model, entry.target): entry.model_sha256 for entry in entries}
-    return [entry for entry in entries if entry.model_sha256 == latest[entry.model, entry.target]]
+def current(entries: Iterable[Entry], latest: Iterable[Entry]) -> list[Entry]:
+    """The builds of each model's latest version. If that version failed, an older one does not stand in."""
+    versions = {(entry.model, entry.target, entry.model_sha256) for entry in latest}
+    return [entry for entry in entries if (entry.model, entry.target, entry.model_sha256) in versions]
 
 
 def best(entries: Iterable[Entry]) -> list[Entry]:

@@ -14,7 +14,7 @@ from farm.spec.options import VelaOptions
 from farm.spec.request import Model
 from farm.targets import vela_target
 from tests.support.cluster import farm_cli, farm_json
-from tests.support.sweeps import HOSTILE_NAMES, program, small_model
+from tests.support.sweeps import HOSTILE_NAMES, program, small_model, write_manifest
 from workers.pipeline.verify.reference import Reference
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
@@ -164,6 +164,26 @@ def test_what_cannot_be_exported_is_refused_with_its_cause(local):
         local.get(result.artifact, format="tflite", self_test=True)
     with pytest.raises(UsageError, match="extension"):
         local.get(result.artifact, format="c", output="net.tflite")
+
+
+def test_an_older_build_never_stands_in_for_a_model_that_now_fails(local, tmp_path):
+    local.sweep(
+        write_manifest(tmp_path, {"good": small_model(), "net": small_model(1)}, targets=["himax-we2"])
+    )
+    farm_cli("get", "nightly", "-f", "c")
+    local.sweep(write_manifest(tmp_path, {"net": b"truncated"}, targets=["himax-we2"]))
+    for selection in (["nightly"], ["-t", "himax-we2"]):
+        written = farm_json("get", *selection, "-f", "c", exit_code=1)
+        assert [(each["model"], len(each["files"])) for each in written] == [("good", 2), ("net", 0)]
+    assert sorted(path.name for path in Path("output").glob("*/*.c*")) == [
+        "good_model.c",
+        "net_model.c.stale",
+    ]
+    assert "no build (failed)" in farm_cli("show", "-m", "net", exit_code=1).stderr
+    assert [entry.model for entry in local.artifacts(best=True)] == ["good"]
+
+    farm_cli("get", "nightly~1", "-m", "net", "-f", "source", "-o", "models/net.tflite", exit_code=2)
+    assert Path("models/net.tflite").read_bytes() == b"truncated"
 
 
 def test_resolver_methods_are_spelt_as_in_tflite_micro():

@@ -139,4 +139,5 @@ def test_measurements_decide_only_where_both_have_one_of_a_kind():
 
 def test_an_earlier_version_of_a_model_is_not_current():
     earlier, later = entry(cycles=1), entry(model_sha256="retrained")
-    assert current([later, earlier]) == [later]
+    assert current([earlier, later], [later]) == [later]
+    assert current([earlier, later], [entry(model_sha256="truncated", status="failed")]) == []
