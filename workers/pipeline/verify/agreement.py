@@ -81,7 +81,7 @@ class Comparison(Watcher):
         return self._compare(tensor, values.reshape(1, 1, -1)) if tensor.nbytes else None
 
     def is_found(self, tensor: Tensor) -> bool:
-        return self._finder.is_covered(self._numbers[tensor])
+        return self._finder.coverage(self._numbers[tensor]) >= 0.5
 
     def output_error(self, tensor: Tensor, values: Array) -> float:
         expected = self._expected[tensor]
@@ -107,9 +107,12 @@ class Comparison(Watcher):
         return None
 
     def _agrees(self, match: Match) -> bool:
+        tensor = self._tensor_of(match)
+        if match.errors.size < min(tensor.size, _FEWEST_TELLING_VALUES):
+            return False
         if not match.errors.any():
             return True
-        tensor, error = self._tensor_of(match), self._error(match)
+        error = self._error(match)
         if error > self._tolerance(tensor):
             return False
         is_due = match.errors.size == tensor.size and self._has_exact_inputs(tensor)

@@ -38,19 +38,24 @@ class CpuKernels:
 
     def run(self, operator: Operator, inputs: dict[Tensor, Array]) -> list[Array] | None:
         """None if there is no kernel. Raises `CannotRunError` if the kernel refuses these values."""
-        if operator not in self._loaded:
-            self._loaded[operator] = _load(operator)
-        kernel = self._loaded[operator]
-        return kernel.invoke(list(inputs.values())) if kernel else None
+        sample = list(inputs.values())
+        if operator in self._loaded:
+            kernel = self._loaded[operator]
+            return kernel.invoke(sample) if kernel else None
+        self._loaded[operator] = None
+        model, references = _alone(operator), (Reference, MicroReference)
+        for reference in references[::-1] if operator.kind == LSTM else references:
+            with suppress(CannotRunError):  # some kernels refuse a type only when they are invoked
+                kernel = reference(model)
+                outputs = kernel.invoke(sample)
+                self._loaded[operator] = kernel
+                return outputs
+        return None
 
 
-def _load(operator: Operator) -> Reference | MicroReference | None:
+def _alone(operator: Operator) -> bytes:
     alone = replace(operator, inputs=[_repaired(tensor) for tensor in operator.inputs])
-    model = write_model(Model([Subgraph(list(dict.fromkeys(fed_inputs(alone))), alone.outputs, [alone])]))
-    for reference in (MicroReference, Reference) if operator.kind == LSTM else (Reference, MicroReference):
-        with suppress(CannotRunError):
-            return reference(model)
-    return None
+    return write_model(Model([Subgraph(list(dict.fromkeys(fed_inputs(alone))), alone.outputs, [alone])]))
 
 
 def _repaired(tensor: Tensor) -> Tensor:

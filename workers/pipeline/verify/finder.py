@@ -94,10 +94,12 @@ class Finder:
     def is_touched(self, tensor: int) -> bool:
         return tensor in self._covered
 
-    def is_covered(self, tensor: int) -> bool:
-        """Whether it was found, but perhaps for its last rows: a cascade omits any that nothing reads."""
+    def coverage(self, tensor: int) -> float:
+        """The share of it that was found, from its start. A cascade omits last rows that nothing reads."""
         covered = self._covered.get(tensor)
-        return covered is not None and bool(covered[: np.count_nonzero(covered)].all())
+        if covered is None:
+            return 0
+        return 1 if covered.all() else int(covered.argmin()) / covered.size
 
     def is_window_covered(self, match: Match) -> bool:
         place = match.places[0]

@@ -8,10 +8,12 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from farm.spec.errors import ModelError
+from workers.pipeline.graph.model import Operator
 from workers.pipeline.graph.read import read_model
 from workers.pipeline.verify.samples import Array, Sample, TensorSpec
 
 _MICRO_ARENA_SPARE = 1 << 20
+_COMPARISONS = {"EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"}
 
 
 class CannotRunError(ModelError):
@@ -23,9 +25,8 @@ class Reference:
 
     def __init__(self, model: bytes) -> None:
         for operator in read_model(model).operators():
-            # LiteRT takes the state for 16-bit, and writes beyond its end.
-            if operator.kind == "SVDF" and operator.inputs[-1].dtype == "int8":
-                raise CannotRunError("LiteRT has no SVDF with 8-bit state")
+            if _is_mishandled(operator):
+                raise CannotRunError(f"LiteRT has no sound {operator.kind} for these types")
         with _refusals():
             self._interpreter = Interpreter(
                 model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
@@ -72,6 +73,19 @@ def run_model(model: bytes, samples: Sequence[Sample]) -> list[list[Array]]:
     """The outputs of one invocation for each sample, in turn."""
     reference = Reference(model)
     return [reference.invoke(sample) for sample in samples]
+
+
+def _is_mishandled(operator: Operator) -> bool:
+    """Whether LiteRT accepts the operator, but then gets it wrong."""
+    if operator.kind == "SVDF":  # it takes the state for 16-bit, and writes beyond its end
+        return operator.inputs[-1].dtype == "int8"
+    if operator.kind == "PRELU":  # it takes the slopes for 8-bit
+        return operator.inputs[-1].dtype == "int16"
+    if operator.kind in _COMPARISONS:  # it ignores the scales of 16-bit operands
+        return (
+            operator.inputs[0].dtype == "int16" and len({each.quantization for each in operator.inputs}) > 1
+        )
+    return False
 
 
 def _spec(details: dict[str, Any]) -> TensorSpec:

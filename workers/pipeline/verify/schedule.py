@@ -155,4 +155,4 @@ class _ByValue(_Follower):
         return [Origin(place.tensor, place.row, place.channel) for place in match.places]
 
     def _is_covered(self, number: int) -> bool:
-        return self._finder.is_covered(number)
+        return self._finder.coverage(number) > 0

@@ -9,7 +9,7 @@ from farm.spec.errors import ModelError
 from farm.spec.verdict import Difference, Verdict, VerifyOptions
 from workers.npu.errors import NpuError
 from workers.pipeline.graph.compiled import ARENA_PLAN
-from workers.pipeline.graph.model import Model, Subgraph, Tensor
+from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
 from workers.pipeline.graph.read import read_model
 from workers.pipeline.graph.source import load_source
 from workers.pipeline.verify.agreement import Comparison, Layers, Mismatch
@@ -155,11 +155,20 @@ class _Trial:
         )
         reason = f"The first layer that differs is operator {index}, {kind} {tensor.name!r}: "
         reason += f"on input {sample}, {extent}."
-        if any(map(self._reference.cpu.drifts, operators[: index + 1])):
-            reason += " LiteRT's LSTM rounds differently, so that proves nothing. Install tflite-micro."
-            return replace(self._verdict, reference=Check("skipped", reason))
+        if excuse := self._excuse(operators[: index + 1]):
+            return replace(self._verdict, reference=Check("skipped", excuse))
         difference = Difference(index, kind, tensor.name, sample, error)
         return replace(self._verdict, reference=Check("fail", reason), first_difference=difference)
+
+    def _excuse(self, operators: list[Operator]) -> str | None:
+        """Why a difference after these operators of the source would prove nothing."""
+        stood_in_on_both_sides = {operator.name for operator in self._corrected.cpu.missing}
+        for operator in operators:
+            if self._reference.cpu.drifts(operator):
+                return "LiteRT's LSTM rounds unlike the NPU's: install tflite-micro to check this model."
+            if operator in self._reference.cpu.missing and operator.name not in stood_in_on_both_sides:
+                return f"The reference cannot run {operator.label}, so what follows it cannot be checked."
+        return None
 
     def _success(self) -> Verdict:
         verdict = self._verdict
