@@ -6,6 +6,7 @@ python -m benchmarks.throughput recovery           from killing a worker to its 
 """
 
 import argparse
+import itertools
 import os
 import tempfile
 import time
@@ -18,6 +19,7 @@ from sqlalchemy import func, select
 
 from benchmarks.zoo import zoo_models
 from farm import Farm
+from farm.store.batches import submit
 from farm.store.tables import attempts
 from tests.support.cluster import Cluster
 from tests.support.services import Postgres, Redis, wait_until
@@ -62,42 +64,42 @@ def tunes(models: list[Path]) -> None:
     print(f"Two workers give {seconds[0] / seconds[1]:.2f}x the throughput of one.")
 
 
-def queue(workers: int) -> None:
-    """Each worker is a whole `farm worker` with its child. The queue is topped up to stay at its length."""
+def queue(workers: int, seconds: int) -> None:
+    """Each worker is a whole `farm worker` with its child. The queue is topped up as they empty it."""
     with new_cluster() as (cluster, postgres):
-        farm, made = cluster.farm, 0
-        started = cluster.workers(workers)
+        farm, numbers = cluster.farm, itertools.count()
 
-        def add(count: int) -> None:
-            nonlocal made
-            for first in range(made, made + count, 5000):
-                numbers = range(first, min(first + 5000, made + count))
-                farm.run([toy("sleep", f"{WAIT_SECONDS}{number:012}") for number in numbers], detach=True)
-            made += count
+        def add(count: int) -> int:
+            jobs = [toy("sleep", f"{WAIT_SECONDS}{next(numbers):012}") for _ in range(count)]
+            with farm.store.write(idle_seconds=600) as db:
+                return submit(db, farm.toolchain, jobs)
 
         def committed() -> int:
             with farm.store.read() as db:
                 return db.execute(select(func.count()).where(attempts.c.ending == "ok")).scalar_one()
 
-        add(3000)
-        wait_until(lambda: committed() == made and all(worker.children() for worker in started), 600)
-        for length in (1000, 100_000):
-            while (shortfall := length - (made - committed())) > length / 10:
-                add(shortfall + length // 20)
-            parts = {
-                "the database": [postgres.process.pid],
-                "the workers": [worker.pid for worker in started],
-            }
+        def measure(length: int) -> None:
+            parts = {"the database": [postgres.process.pid], "the workers": [each.pid for each in started]}
             cpu = {name: sum(map(cpu_seconds, pids)) for name, pids in parts.items()}
-            before, start = committed(), time.perf_counter()
-            while time.perf_counter() - start < 20:
+            first = replaced = committed()
+            start = time.perf_counter()
+            while time.perf_counter() - start < seconds:
                 time.sleep(1)
-                add(max(0, length - (made - committed())))
-            jobs, seconds = committed() - before, time.perf_counter() - start
-            print(f"{workers} workers, {length:,} queued: {jobs / seconds:.0f} jobs a second")
+                if taken := committed() - replaced:
+                    add(taken)
+                    replaced += taken
+            jobs = committed() - first
+            print(f"{length:,} queued: {jobs / (time.perf_counter() - start):.0f} jobs a second")
             for name, pids in parts.items():
                 spent = sum(map(cpu_seconds, pids)) - cpu[name]
                 print(f"  {spent / jobs * 1000:.2f} ms of CPU a job in {name}", flush=True)
+
+        started = cluster.workers(workers)
+        while not all(worker.children() for worker in started):
+            farm.wait(add(10 * workers))
+        for length, more in ((1000, 1000), (100_000, 99_000)):
+            add(more)  # one transaction, so nothing is claimed until all are there
+            measure(length)
 
 
 def recovery() -> None:
@@ -116,14 +118,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("tunes").add_argument("models", type=Path)
-    commands.add_parser("queue").add_argument("--workers", type=int, default=64)
+    load = commands.add_parser("queue")
+    load.add_argument("--workers", type=int, default=64)
+    load.add_argument("--seconds", type=int, default=20)
     commands.add_parser("recovery")
     args = parser.parse_args()
     match args.command:
         case "tunes":
             tunes(zoo_models(args.models, tuning_set="yes"))
         case "queue":
-            queue(args.workers)
+            queue(args.workers, args.seconds)
         case "recovery":
             recovery()
 

@@ -8,8 +8,9 @@ import time
 from contextlib import suppress
 
 from farm.api.session import Session
-from farm.scheduler.broker import WAKE_TASK
+from farm.scheduler.broker import WAKE_TASK, Broker
 from farm.spec.errors import FarmError, UnavailableError, UsageError
+from farm.store.schema import open_store
 from farm.toolchain import Toolchain, read_toolchain
 from workers.pool import Pool
 
@@ -24,11 +25,9 @@ def serve(farm: Session, grace: float) -> None:
     if broker is None:
         raise UsageError("A worker needs a broker: set --broker or FARM_BROKER to a Redis URL.")
 
-    def wake_others() -> None:
-        with suppress(UnavailableError):  # they also look for jobs at each heartbeat
-            broker.wake_workers()
-
-    pool = Pool(farm.store, farm.settings, farm.toolchain.id, on_queued=wake_others)
+    store = open_store(farm.settings.db, ping=False)
+    queued, replaced = threading.Event(), threading.Event()
+    pool = Pool(store, farm.settings, farm.toolchain.id, on_queued=queued.set)
 
     @broker.app.task(name=WAKE_TASK, shared=False)  # type: ignore[untyped-decorator]
     def wake() -> None:
@@ -47,9 +46,9 @@ def serve(farm: Session, grace: float) -> None:
         without_heartbeat=True,
     )
     log.info(
-        "Worker %s: %d slots, toolchain %s, %s", pool.name, farm.settings.slots, farm.toolchain.id, farm.store
+        "Worker %s: %d slots, toolchain %s, %s", pool.name, farm.settings.slots, farm.toolchain.id, store
     )
-    replaced = threading.Event()
+    threading.Thread(target=_relay_wake_ups, args=(broker, queued), daemon=True).start()
     threading.Thread(target=_watch_toolchain, args=(farm.toolchain, replaced), daemon=True).start()
     pool.start()
     try:
@@ -57,9 +56,16 @@ def serve(farm: Session, grace: float) -> None:
             worker.start()
     finally:
         pool.stop(0 if replaced.is_set() else grace)
-        wake_others()
     if replaced.is_set():
         raise FarmError("npu-farm, Vela or LiteRT changed under this worker. Start it again.")
+
+
+def _relay_wake_ups(broker: Broker, queued: threading.Event) -> None:
+    """Tell the other workers of new jobs, without letting a slow broker hold up a runner."""
+    while queued.wait():
+        queued.clear()
+        with suppress(UnavailableError):  # they also look for jobs at each heartbeat
+            broker.wake_workers()
 
 
 def _watch_toolchain(running: Toolchain, replaced: threading.Event) -> None:

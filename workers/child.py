@@ -5,9 +5,11 @@ import gc
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pkgutil import resolve_name
-from typing import get_type_hints
+from typing import Any, get_type_hints
 
 import msgspec
 
@@ -27,7 +29,7 @@ def main(preload: list[str]) -> None:
     gc.set_threshold(50_000, 20, 20)
     for function in preload:
         with suppress(Exception):  # the job that needs it will meet the same error, and report it
-            resolve_name(function)
+            _load(function)
     with suppress(EOFError):
         while True:
             start = runner.receive(Start)
@@ -37,12 +39,17 @@ def main(preload: list[str]) -> None:
 
 def _run(start: Start, job: Job) -> Done:
     try:
-        function = resolve_name(start.function)
-        args = msgspec.json.decode(start.args, type=get_type_hints(function)["args"])
-        result = msgspec.json.encode(function(job, args))
+        function, decoder = _load(start.function)
+        result = msgspec.json.encode(function(job, decoder.decode(start.args)))
     except Exception as error:
         return Done(Outcome(failure=_failure(error)), Products())
     return Done(Outcome(result), job.products)
+
+
+@cache
+def _load(name: str) -> tuple[Callable[[Job, Any], object], msgspec.json.Decoder[Any]]:
+    function = resolve_name(name)
+    return function, msgspec.json.Decoder(get_type_hints(function)["args"])
 
 
 def _failure(error: Exception) -> Failure:

@@ -9,15 +9,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from sqlalchemy import Connection
+
 from farm.scheduler.reaper import Reaper
 from farm.settings import Settings
 from farm.spec.errors import UnavailableError
+from farm.spec.jobs import Claim
 from farm.store import activity, leases
 from farm.store.database import Store
 from workers.runner import Runner
 
 _HEARTBEATS_PER_LEASE = 5
-_LIMIT_CHECK_SECONDS = 0.1
+_LIMIT_CHECK_SECONDS = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -86,25 +89,22 @@ class Pool:
         while not self._closing.is_set():
             self._wake_ups.get()
             try:
-                while not self._closing.is_set() and self._run_next(runner):
-                    pass
+                runner.drain(self._take, self._on_queued)
+                self.ran_dry.set()
             except Exception as error:  # the next heartbeat wakes it again
                 _report(error)
                 self.obstacle = str(error)
         self.wake()  # so that the next idle runner sees that the pool is closing
         runner.close()
 
-    def _run_next(self, runner: Runner) -> bool:
-        with self._store.write(shared=True) as db:
-            claim = leases.claim(db, self.name, self._toolchain, self._settings.lease, self._batch)
+    def _take(self, db: Connection) -> Claim | None:
+        if self._closing.is_set():
+            return None
+        claim = leases.claim(db, self.name, self._toolchain, self._settings.lease, self._batch)
         self.obstacle = None
-        if claim is None:
-            self.ran_dry.set()
-            return False
-        self.wake()
-        if runner.run(claim):
-            self._on_queued()
-        return True
+        if claim:
+            self.wake()
+        return claim
 
     def _beat(self) -> None:
         while True:

@@ -42,7 +42,10 @@ class ChildProcess:
 
     def take_log(self) -> str:
         """The end of what it has printed since the last call."""
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_BYTES))
+        size = self._log.seek(0, os.SEEK_END)
+        if not size:
+            return ""
+        self._log.seek(max(0, size - _LOG_BYTES))
         text = self._log.read().decode(errors="replace")
         self._log.truncate(0)
         self._log.seek(0)

@@ -29,13 +29,14 @@ _JOBS_PER_CHILD = 500
 _IDLE_CHILD_BYTES = 2**30
 _SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
-INTERRUPTED = Failure("cancelled", "Interrupted.")
+_INTERRUPTED = Failure("cancelled", "Interrupted.")
+_KILLED = Failure("lost", "The job's process was killed from outside, as when a machine runs out of memory.")
 
 log = logging.getLogger(__name__)
 
 
 class Runner:
-    """One slot of a pool. One thread calls `run`; others may call `enforce_limits` and `interrupt`."""
+    """One slot of a pool. One thread calls `drain`; others may call `enforce_limits` and `interrupt`."""
 
     def __init__(self, store: Store, settings: Settings, toolchain: str, give_up: threading.Event) -> None:
         self._store = store
@@ -48,24 +49,18 @@ class Runner:
         self._killed_for: Failure | None = None
         self.claim: Claim | None = None
 
-    def run(self, claim: Claim) -> bool:
-        """Return whether other jobs may have been queued."""
-        self.claim = claim
+    def drain(self, take: Callable[[Connection], Claim | None], on_queued: Callable[[], None]) -> None:
+        """Run jobs until `take` has no more. `on_queued` is called when that may have queued others."""
         try:
-            done, output = self._execute(claim)
-            log.info("Job %d (%s): %s", claim.job, claim.kind, _describe(done))
-            return done is None or self._commit(claim, done, output)
-        except Exception as error:
+            self.claim = self._write(take)
+            while self.claim:
+                queued, self.claim = self._run(self.claim, take)
+                if queued:
+                    on_queued()
+        except Exception:
+            self.claim = None  # its lease will run out
             self.close()
-            if isinstance(error, UnavailableError):
-                raise
-            log.exception("Job %d could not be run or stored", claim.job)
-            failure = Failure(
-                "bug", f"A fault in npu-farm ({type(error).__name__}). The worker's log has more."
-            )
-            return self._commit(claim, _failed(failure), "")
-        finally:
-            self.claim = None
+            raise
 
     def enforce_limits(self) -> None:
         with self._lock:
@@ -82,7 +77,7 @@ class Runner:
     def interrupt(self, claim: Claim | None) -> None:
         with self._lock:
             if claim is self.claim and self._deadline is not None:
-                self._kill(INTERRUPTED)
+                self._kill(_INTERRUPTED)
 
     def close(self) -> None:
         with self._lock:
@@ -94,6 +89,22 @@ class Runner:
         if self._child:
             self._killed_for = self._killed_for or failure
             self._child.process.kill()
+
+    def _run(self, claim: Claim, take: Callable[[Connection], Claim | None]) -> tuple[bool, Claim | None]:
+        def commit_and_take(done: Done | None, output: str) -> tuple[bool, Claim | None]:
+            return self._write(lambda db: (done is None or _commit(db, claim, done, output), take(db)))
+
+        try:
+            done, output = self._execute(claim)
+            log.info("Job %d (%s): %s", claim.job, claim.kind, _describe(done))
+            return commit_and_take(done, output)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            self.close()
+            log.exception("Job %d could not be run or stored", claim.job)
+            message = f"A fault in npu-farm ({type(error).__name__}). The worker's log has the details."
+            return commit_and_take(_failed(Failure("bug", message)), "")
 
     def _execute(self, claim: Claim) -> tuple[Done | None, str]:
         """How the job ended, or None if it is suspended, and what it printed."""
@@ -152,16 +163,6 @@ class Runner:
                         raise DamagedBlobError(outcome.failure.message)
                 return outcomes
 
-    def _commit(self, claim: Claim, done: Done, output: str) -> bool:
-        failure = done.outcome.failure
-        if failure is INTERRUPTED:
-            self._write(lambda db: leases.release(db, claim))
-        elif failure and (failure is _KILLED or failure.cause == "damaged"):
-            self._write(lambda db: leases.lose(db, claim, failure, output))
-        else:
-            return self._write(lambda db: leases.finish(db, claim, done.outcome, done.products, output))
-        return True
-
     def _write(self, change: Callable[[Connection], T], shared: bool = True) -> T:
         def transact() -> T:
             with self._store.write(shared=shared) as db:
@@ -180,9 +181,16 @@ class Runner:
                     raise
 
 
-_KILLED = Failure(
-    "lost", "The job's process was killed from outside, as happens when a machine runs out of memory."
-)
+def _commit(db: Connection, claim: Claim, done: Done, output: str) -> bool:
+    """Return whether this queued a job."""
+    failure = done.outcome.failure
+    if failure is _INTERRUPTED:
+        leases.release(db, claim)
+    elif failure and (failure is _KILLED or failure.cause == "damaged"):
+        leases.lose(db, claim, failure, output)
+    else:
+        return leases.finish(db, claim, done.outcome, done.products, output)
+    return True
 
 
 def _death(exit_code: int) -> Failure:

@@ -77,7 +77,7 @@ def print_csv(rows: Sequence[Any]) -> None:
     writer.writerows(map(_csv_cell, record.values()) for record in records)
 
 
-def print_table(rows: Iterable[Any], columns: Sequence[Column]) -> None:
+def print_table(rows: Iterable[Any], columns: Sequence[Column], *, always_wrap: bool = False) -> None:
     """Where the width is known, long text wraps within its column. Through a pipe, a row is one line."""
     values = [[column.of(row) for column in columns] for row in rows]
     right = [
@@ -86,7 +86,7 @@ def print_table(rows: Iterable[Any], columns: Sequence[Column]) -> None:
     ]
     cells = [[_cell(value) for value in row] for row in [[column.heading for column in columns], *values]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    if sys.stdout.isatty() or "COLUMNS" in os.environ:
+    if always_wrap or sys.stdout.isatty() or "COLUMNS" in os.environ:
         _squeeze(widths, right, _width())
     heading, *body = [_row_text(row, widths, right) for row in cells]
     click.echo("\n".join([click.style(heading, bold=True), *body]))

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 import click
 
 from farm.cli.output import Column, Format, print_rows, print_table, print_text
+from farm.spec.build import FrontPoint
 from farm.spec.jobs import UNFINISHED
 
 if TYPE_CHECKING:
     from farm.spec.request import Result
 
 _MOST_IN_DETAIL = 3  # with more results than this, fronts and checks are left to --json and farm show
-_FRONT_ROWS = 12
+_FRONT_ROWS = 8
 
 
 def _kib(size: int | None) -> str:
@@ -29,13 +30,6 @@ _COLUMNS = (
     Column("SRAM KiB", lambda result: _kib(result.sram_bytes), right=True),
     Column("flash KiB", lambda result: _kib(result.flash_bytes), right=True),
     Column("CPU", "cpu_ops"),
-)
-_FRONT_COLUMNS = (
-    Column("SRAM bytes", "sram_bytes"),
-    Column("arena bytes", "arena_bytes"),
-    Column("cycles", "cycles"),
-    Column("by", "scheduled_by"),
-    Column("", "label"),
 )
 
 
@@ -101,14 +95,24 @@ def _sentences(result: "Result", in_detail: bool) -> Iterator[str]:
 
 
 def _show_front(result: "Result") -> None:
-    """All of Vela's points, and an even sample of ours that includes both ends."""
-    ours = sorted((point for point in result.front if point.scheduled_by == "farm"), key=lambda p: -p.cycles)
-    if len(ours) > _FRONT_ROWS:
-        ours = [ours[step * (len(ours) - 1) // (_FRONT_ROWS - 1)] for step in range(_FRONT_ROWS)]
-    points = ours + [point for point in result.front if point.scheduled_by == "vela"]
+    """The chosen build, all of Vela's points, and an even sample of ours that includes both ends."""
+    chosen = (result.sram_bytes, result.arena_bytes, result.cycles, result.scheduled_by)
+
+    def is_chosen(point: FrontPoint) -> bool:
+        return (point.sram_bytes, point.arena_bytes, point.cycles, point.scheduled_by) == chosen
+
+    front = sorted(result.front, key=lambda point: (point.sram_bytes, point.arena_bytes))
+    ours = [point for point in front if point.scheduled_by == "farm"]
+    sample = {ours[step * (len(ours) - 1) // (_FRONT_ROWS - 1)] for step in range(_FRONT_ROWS) if ours}
+    points = [point for point in front if point in sample or point.scheduled_by == "vela" or is_chosen(point)]
+    sizes = [Column("SRAM bytes", "sram_bytes")]
+    if any(point.arena_bytes != point.sram_bytes for point in points):
+        sizes.append(Column("arena bytes", "arena_bytes"))
+    mark = Column("", lambda point: "*" if is_chosen(point) else "")
+    source = Column("scheduled by", lambda point: f"{point.scheduled_by} {point.label}")
     click.echo()
-    print_text(f"Memory against time ({len(points)} of {len(result.front)} points):")
-    print_table(sorted(points, key=lambda point: (point.sram_bytes, point.arena_bytes)), _FRONT_COLUMNS)
+    print_text(f"Memory against time ({len(points)} of {len(front)} points; * is the one chosen):")
+    print_table(points, [mark, *sizes, Column("cycles", "cycles"), source], always_wrap=True)
 
 
 def _summary(built: "Sequence[Result]", in_detail: bool) -> Iterator[str]:

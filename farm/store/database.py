@@ -23,10 +23,11 @@ _GRAPH_LOCK = int.from_bytes(b"npu-farm")
 class Store:
     """A database, reached through transactions. Threads may share it."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, ping: bool = True) -> None:
+        """`ping` tests a connection before each use. A caller that retries anyway can do without."""
         self.url = _parse_url(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
-        self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url)
+        self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url, ping)
 
     def __str__(self) -> str:
         """The URL with no password, which may also stand in its query."""
@@ -87,8 +88,8 @@ def _parse_url(text: str) -> URL:
     return url.set(drivername="sqlite", database=str(Path(url.database).expanduser().absolute()))
 
 
-def _postgresql_engine(url: URL) -> Engine:
-    return create_engine(url, pool_pre_ping=True, max_overflow=-1, hide_parameters=True)
+def _postgresql_engine(url: URL, ping: bool) -> Engine:
+    return create_engine(url, pool_pre_ping=ping, max_overflow=-1, hide_parameters=True)
 
 
 def _sqlite_engine(url: URL) -> Engine:

@@ -35,7 +35,10 @@ from farm.store.tables import attempts, dependencies, jobs, needs
 MAX_LOSSES = 5
 
 # The statements that every job runs are built once: building one costs more than running it.
-_HELD = and_(jobs.c.id == bindparam("job"), jobs.c.attempt == bindparam("held"), jobs.c.state == "running")
+# _HELD asks for a lease, not for the state "running", or the planner might take the queue's index.
+_HELD = and_(
+    jobs.c.id == bindparam("job"), jobs.c.attempt == bindparam("held"), jobs.c.lease_expires_at.is_not(None)
+)
 _FIND_HELD = select(jobs).where(_HELD).with_for_update(key_share=True)
 _LEAVE = update(jobs).where(_HELD).values(lease_expires_at=None)
 _LEAVE = _LEAVE.returning(jobs.c.id, jobs.c.attempt, jobs.c.worker, jobs.c.started_at, jobs.c.toolchain)

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 _versions = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
 
-def open_store(url: str) -> Store:
+def open_store(url: str, *, ping: bool = True) -> Store:
     """The store at this URL. An empty database becomes one."""
-    store = Store(url)
+    store = Store(url, ping=ping)
     revision = _create_if_empty(store)
     if revision != REVISION:
         raise UsageError(f"The store {store} is from an older npu-farm. Back it up and run: farm db upgrade")

@@ -1,7 +1,6 @@
 """A run of real jobs during which every part of the farm fails, and the audit of its store."""
 
 import random
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +10,6 @@ import psutil
 from sqlalchemy import func, select
 
 from farm import Farm
-from farm.spec.errors import UnavailableError
-from farm.store.activity import batch_progress
 from farm.store.tables import attempts, jobs
 from tests.support.cluster import Cluster
 from tests.support.services import wait_until
@@ -26,19 +23,12 @@ class Saboteur:
         self.random = random.Random(seed)
         self.workers = cluster.workers(2)
         self.scheduler = cluster.start("scheduler")
-        self.faults = Counter()
 
-    def run(self, batch, rounds):
-        """Strike with each fault `rounds` times, spread over the batch's progress."""
+    def plan(self, rounds):
+        """Each fault `rounds` times, in a seeded order."""
         kinds = [self.kill_worker, self.kill_child, self.freeze_worker]
         kinds += [self.kill_scheduler, self.wipe_redis, self.restart_postgres]
-        plan = [fault for _ in range(rounds) for fault in self.random.sample(kinds, len(kinds))]
-        for index, fault in enumerate(plan):
-            share = 0.5 * index / len(plan)
-            wait_until(lambda share=share: self._share_done(batch) >= share, 900)
-            if self._share_done(batch) < 1:
-                fault()
-                self.faults[fault.__name__] += 1
+        return [fault for _ in range(rounds) for fault in self.random.sample(kinds, len(kinds))]
 
     def kill_worker(self):
         worker = self._busy_worker()
@@ -52,14 +42,9 @@ class Saboteur:
 
     def freeze_worker(self):
         worker = self._busy_worker()
-        others = [each for each in self.workers if each is not worker]
         worker.suspend()
-        for each in others:  # or they would finish the batch before the next fault
-            each.suspend()
-        time.sleep(self.cluster.farm.settings.lease + 1.5)
-        for each in others:
-            each.resume()
-        threading.Timer(1.0, lambda: _resume(worker)).start()
+        time.sleep(2 * self.cluster.farm.settings.lease)
+        worker.resume()
 
     def kill_scheduler(self):
         self.scheduler.kill()
@@ -80,19 +65,6 @@ class Saboteur:
             time.sleep(0.02)
         return self.random.choice(self.workers)
 
-    def _share_done(self, batch):
-        try:
-            with self.cluster.farm.store.read() as db:
-                progress = batch_progress(db, batch)
-        except UnavailableError:
-            return 0
-        return progress.finished / progress.total
-
-
-def _resume(worker):
-    with suppress(psutil.NoSuchProcess):
-        worker.resume()
-
 
 def audit(store):
     """How many jobs have each number of results, and how many attempts ended each way."""
@@ -105,11 +77,27 @@ def audit(store):
 
 
 def run_with_faults(requests, postgres, redis, folder, *, seed, rounds, lease):
-    """The results of the requests, the faults that struck while they ran, and the audit."""
-    with Farm(postgres.new_database(), redis.url, lease=lease) as farm, Cluster(farm, folder) as cluster:
-        saboteur = Saboteur(cluster, postgres, redis, seed)
-        batch = farm.run(requests, detach=True)[0].batch
-        with ThreadPoolExecutor() as threads:
-            client = threads.submit(farm.wait, batch)
-            saboteur.run(batch, rounds)
-            return client.result(), saboteur.faults, *audit(farm.store)
+    """The results of the requests, the faults that struck while they ran, and the audit.
+
+    A client submits a share of the requests just before each fault, so there is always work to harm.
+    """
+    with (
+        Farm(postgres.new_database(), redis.url, lease=lease) as farm,
+        Cluster(farm, folder) as cluster,
+        ThreadPoolExecutor(6 * rounds) as clients,
+    ):
+        plan = Saboteur(cluster, postgres, redis, seed).plan(rounds)
+        waiting = []
+        for index, fault in enumerate(plan):
+            batch = farm.run(requests[index :: len(plan)], detach=True)[0].batch
+            waiting.append(clients.submit(farm.wait, batch))
+            wait_until(lambda batch=batch: _has_begun(farm, batch), 600, "the batch to begin")
+            fault()
+        results = [None] * len(requests)
+        for index, client in enumerate(waiting):
+            results[index :: len(plan)] = client.result()
+        return results, Counter(fault.__name__ for fault in plan), *audit(farm.store)
+
+
+def _has_begun(farm, batch):
+    return any(job.attempts for job in farm.jobs(batch))
