@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from farm.scheduler.waiting import persist
 from farm.settings import Settings
 from farm.spec.errors import DamagedBlobError, UnavailableError
 from farm.spec.jobs import Claim, Failure, Outcome, Products
@@ -171,14 +172,7 @@ class Runner:
         return self._persist(transact)
 
     def _persist(self, action: Callable[[], T]) -> T:
-        """Keep trying while the database is away, so that its restart costs no work."""
-        deadline = time.monotonic() + self._settings.patience
-        while True:
-            try:
-                return action()
-            except UnavailableError:
-                if time.monotonic() > deadline or self._give_up.wait(0.5):
-                    raise
+        return persist(action, self._settings.patience, self._give_up)
 
 
 def _commit(db: Connection, claim: Claim, done: Done, output: str) -> bool:

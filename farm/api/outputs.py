@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from farm.files import path_component, set_aside, write_atomically
-from farm.spec.errors import DamagedBlobError, FarmError
+from farm.spec.errors import DamagedBlobError, FarmError, UnavailableError
 from farm.spec.jobs import Cause
 from farm.spec.request import Result
 from farm.store.blobs import read_blob
@@ -44,6 +44,8 @@ def _deliver(store: Store, result: Result, path: Path, contested: bool) -> Resul
         result = _noted(result, f"Another model has this name, so this one's file is {path.name}.")
     try:
         write_atomically(path, read_blob(store, artifact))
+    except UnavailableError:
+        raise
     except FarmError as error:
         cause: Cause | None = "damaged" if isinstance(error, DamagedBlobError) else None
         names = {name: getattr(result, name) for name in ("model", "target", "cached", "batch", "job")}

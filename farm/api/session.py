@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from farm.api.outputs import write_outputs
-from farm.scheduler.waiting import WATCH_SECONDS, Crew, RemoteCrew, still_queued, wait_for_batch
+from farm.scheduler.waiting import WATCH_SECONDS, Crew, RemoteCrew, persist, still_queued, wait_for_batch
 from farm.settings import Settings
 from farm.spec.errors import ModelError, UnavailableError
 from farm.spec.request import Request, Result
@@ -123,9 +123,12 @@ class Session:
         if toolchain and not detach:
             with self._crew(batch, toolchain) as crew:
                 wait_for_batch(self.store, batch, crew, self.settings.patience, self.on_progress)
+        return persist(lambda: self._deliver(batch, None if detach else output), self.settings.patience)
+
+    def _deliver(self, batch: int, output: PathLike | None) -> list[Result]:
         with self.store.read() as db:
             results = batch_results(db, batch)
-        if output is not None and not detach:
+        if output is not None:
             results = write_outputs(self.store, results, Path(output))
         with self.store.write(shared=True) as db:
             batches.watch(db, batch, -1.0)

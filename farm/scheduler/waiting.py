@@ -1,14 +1,17 @@
 """Waiting for a batch, and saying why when it cannot move."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from farm.spec.errors import UnavailableError
 from farm.store.activity import Progress, batch_progress, live_workers
 from farm.store.batches import watch
 from farm.store.database import Store
+
+T = TypeVar("T")
 
 WATCH_SECONDS = 300.0
 
@@ -72,6 +75,17 @@ def wait_for_batch(
                 log.warning("%s\nWaiting up to %g s for that to change.", obstacle, patience)
                 warned = True
             time.sleep(0.25)
+
+
+def persist(action: Callable[[], T], patience: float, give_up: threading.Event | None = None) -> T:
+    """Keep trying while the database is away, so that its restart costs no work."""
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return action()
+        except UnavailableError:
+            if time.monotonic() > deadline or (give_up or threading.Event()).wait(0.5):
+                raise
 
 
 def still_queued(obstacle: str, batch: int) -> UnavailableError:

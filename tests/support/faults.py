@@ -1,6 +1,7 @@
 """A run of real jobs during which every part of the farm fails, and the audit of its store."""
 
 import random
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -90,13 +91,22 @@ def run_with_faults(requests, postgres, redis, folder, *, seed, rounds, lease):
         waiting = []
         for index, fault in enumerate(plan):
             batch = farm.run(requests[index :: len(plan)], detach=True)[0].batch
-            waiting.append(clients.submit(farm.wait, batch))
+            connected = threading.Event()
+            waiting.append(clients.submit(_wait, farm.settings, batch, connected))
+            connected.wait(60)
             wait_until(lambda batch=batch: _has_begun(farm, batch), 600, "the batch to begin")
             fault()
         results = [None] * len(requests)
         for index, client in enumerate(waiting):
             results[index :: len(plan)] = client.result()
         return results, Counter(fault.__name__ for fault in plan), *audit(farm.store)
+
+
+def _wait(settings, batch, connected):
+    with Farm(settings.db, settings.broker, on_progress=lambda _: connected.set()) as client:
+        results = client.wait(batch)
+    connected.set()
+    return results
 
 
 def _has_begun(farm, batch):
