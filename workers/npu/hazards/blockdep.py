@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from workers.npu.accelerators import Accelerator, Shape
-from workers.npu.commands import FeatureMap, Kernel, Kind, Storage
+from workers.npu.commands import FeatureMap, Kernel, Kind
 from workers.npu.hazards.access import Access, Box, map_accesses, overlap
 from workers.npu.hazards.buffers import input_block_depth, sums_channels
+from workers.npu.hazards.operation import kernel_writes
 from workers.npu.weights.order import WeightLayout
 
 
@@ -25,9 +26,9 @@ def _highest_safe(previous: Kernel, kernel: Kernel, accelerator: Accelerator) ->
     limit = kernel.blockdep
     if accelerator.tables_share_banks and previous.table and not kernel.table:
         return 0  # this kernel's buffers would overwrite the table
-    if not limit or previous.ofm.storage is not Storage.MEMORY:
+    if not limit:
         return limit
-    written = map_accesses(previous.ofm)
+    written = kernel_writes(previous)
     inputs = [each for each in kernel.inputs if overlap(map_accesses(each), written)]
     if not inputs:
         return limit

@@ -5,17 +5,17 @@ as a layer is found to agree, the reference's values take its place, and the nex
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from math import isclose
 from typing import NamedTuple
 
 import numpy as np
 
-from workers.npu.commands import Kernel, Kind
+from workers.npu.commands import Kernel
 from workers.pipeline.graph.flow import live_operators, producers
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.verify.cpu import LSTM
 from workers.pipeline.verify.device import Watcher
 from workers.pipeline.verify.finder import Finder, Hints, Match, distance
+from workers.pipeline.verify.program import is_copy
 from workers.pipeline.verify.samples import Array
 
 # The largest errors that agree, in quantisation steps.
@@ -75,7 +75,8 @@ class Comparison(Watcher):
         self.largest_error = 0.0  # of those that agree
 
     def kernel(self, number: int, values: Array) -> Array | None:
-        return None if _only_moves(self._kernels[number], values) else self._compare(number, values)
+        # A transpose alone can be thousands of copies, and they compute no layer.
+        return None if is_copy(self._kernels[number]) else self._compare(number, values)
 
     def tensor(self, tensor: Tensor, values: Array) -> Array | None:
         return self._compare(tensor, values.reshape(1, 1, -1)) if tensor.nbytes else None
@@ -176,22 +177,6 @@ class Comparison(Watcher):
     def _error(self, match: Match) -> float:
         tensor = self._tensor_of(match)
         return _steps(match.errors, self._layers.step(tensor, self._expected[tensor]))
-
-
-def _only_moves(kernel: Kernel, values: Array) -> bool:
-    """A transpose alone can be thousands of such kernels, and they compute no layer."""
-    window, scale, activation = kernel.window, kernel.arithmetic.ofm_scale, kernel.arithmetic.activation
-    whole_range = np.iinfo(values.dtype)
-    return (
-        kernel.kind is Kind.POOL
-        and kernel.ifm.shape == kernel.shape
-        and (window.height, window.width) == (1, 1)
-        and (kernel.ifm.zero_point, kernel.ifm.element_size)
-        == (kernel.ofm.zero_point, kernel.ofm.element_size)
-        and isclose(scale.multiplier, 1 << scale.shift, rel_tol=1e-6)
-        and not activation.function
-        and activation.limits in (None, (whole_range.min, whole_range.max))
-    )
 
 
 def _is_telling(values: Array) -> bool:

@@ -9,24 +9,28 @@ from farm.spec.errors import ModelError
 from workers.npu.hazards.access import Bytes
 from workers.npu.hazards.layout import ALIGNMENT
 from workers.pipeline.graph.compiled import NpuOperator, arena_offsets, npu_operators
-from workers.pipeline.graph.model import Model, Tensor
+from workers.pipeline.graph.model import Tensor
+from workers.pipeline.verify.program import Program
 from workers.pipeline.verify.samples import Array
 
 MAX_BYTES = 2 << 30  # of all that is not constant
 # TensorFlow Lite Micro lets these leave their input where it is.
 ALIASING_OPERATORS = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
-_CONSTANTS, _SCRATCH, _FAST_SCRATCH, _INPUTS, _OUTPUTS = range(5)
+_CONSTANTS, SCRATCH, _FAST_SCRATCH, _INPUTS, _OUTPUTS = range(5)
 
 
 class Arena:
     """Planned tensors are views of one array, so any that overlap overwrite each other, as on a device."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, program: Program) -> None:
+        model, self._separate_io = program.model, program.separate_io
+        # With separate regions, Vela plans each operator's operands from 0, so the plan is no arena's.
+        plan = {} if self._separate_io else arena_offsets(model)
         # A separate cache is planned at offset 0 too, but of another memory.
         caches = {npu.fast_scratch for npu in npu_operators(model) if npu.fast_scratch is not npu.scratch}
         self.offsets = {
             tensor: offset
-            for tensor, offset in arena_offsets(model).items()
+            for tensor, offset in plan.items()
             if tensor not in caches and not tensor.is_constant
         }
         if any(offset < 0 for offset in self.offsets.values()):
@@ -53,12 +57,12 @@ class Arena:
         self.bytes_of(tensor)[:] = np.ascontiguousarray(values, tensor.dtype).reshape(-1).view(np.uint8)
 
     @contextmanager
-    def regions(self, npu: NpuOperator, separate_io: bool) -> Iterator[dict[int, Bytes]]:
-        """What the operator's stream can address. With `separate_io`, its operands are copied in and out."""
-        regions = {_CONSTANTS: self.bytes_of(npu.constants), _SCRATCH: self._scratch(npu, separate_io)}
+    def regions(self, npu: NpuOperator) -> Iterator[dict[int, Bytes]]:
+        """What the operator's stream can address. Operands in separate regions are copied in and out."""
+        regions = {_CONSTANTS: self.bytes_of(npu.constants), SCRATCH: self._scratch(npu)}
         if npu.fast_scratch is not npu.scratch:
             regions[_FAST_SCRATCH] = self.bytes_of(npu.fast_scratch)
-        if not separate_io:
+        if not self._separate_io:
             yield regions
             return
         regions[_INPUTS], _ = self._packed(npu.inputs)
@@ -67,9 +71,9 @@ class Arena:
         for tensor, view in zip(npu.outputs, outputs, strict=True):
             self.bytes_of(tensor)[:] = view
 
-    def _scratch(self, npu: NpuOperator, separate_io: bool) -> Bytes:
+    def _scratch(self, npu: NpuOperator) -> Bytes:
         """It takes in the operands: Vela sizes the scratch as if a 64-bit result had 32 bits."""
-        if separate_io or npu.scratch not in self.offsets:
+        if npu.scratch not in self.offsets:
             return self.bytes_of(npu.scratch)
         planned = [tensor for tensor in (npu.scratch, *npu.inputs, *npu.outputs) if tensor in self.offsets]
         return self.memory[

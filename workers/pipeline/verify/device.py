@@ -34,7 +34,7 @@ class Device:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.arena = Arena(program.model)
+        self.arena = Arena(program)
         self.cpu = CpuKernels()
         self.invocations = 0
         self._watcher = Watcher()
@@ -79,7 +79,7 @@ class Device:
             return self._watcher.kernel(stream.first_kernel + index, values)
 
         try:
-            with self.arena.regions(stream.npu, stream.payload.separate_io) as regions:
+            with self.arena.regions(stream.npu) as regions:
                 self._running = stream.payload.accelerator, regions
                 simulate(stream.commands, stream.payload.accelerator, regions, observe)
         except NpuError as error:

@@ -8,12 +8,15 @@ import numpy as np
 
 from farm.spec.build import Check
 from farm.spec.errors import ModelError
+from workers.npu.commands import Span
 from workers.npu.errors import NpuError
+from workers.npu.hazards.access import Access, overlap, span_access
 from workers.npu.hazards.check import find_hazards
 from workers.npu.hazards.layout import ALIGNMENT
 from workers.npu.hazards.memory import DEFINED, WRITTEN
+from workers.npu.hazards.operation import stream_writes
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
-from workers.pipeline.verify.arena import ALIASING_OPERATORS, Arena
+from workers.pipeline.verify.arena import ALIASING_OPERATORS, SCRATCH, Arena
 from workers.pipeline.verify.program import Program, Stream, check_from_error, load_program
 
 _SHOWN = 3
@@ -34,17 +37,27 @@ def check_hazards(file: bytes, accelerator: str | None = None, keep_input: bool 
 def overwrites_input(file: bytes) -> bool:
     """Whether an invocation changes the bytes of any of the model's inputs."""
     program = load_program(file)
-    graph, arena = program.model.main, Arena(program.model)
+    graph, offsets = program.model.main, Arena(program).offsets
+
+    def places(tensors: list[Tensor], origin: int = 0) -> list[Access]:
+        return [
+            span_access(Span(SCRATCH, offsets[each] - origin, each.nbytes))
+            for each in tensors
+            if each in offsets
+        ]
+
     for operator in graph.operators:
-        for _ in _mark_writes(operator, program, arena):
-            pass
-        if any(_is_overwritten(tensor, arena) for tensor in graph.inputs):
+        if stream := program.streams.get(operator):
+            inputs = places(graph.inputs, offsets.get(stream.npu.scratch, 0))
+            if overlap(stream_writes(stream.commands), inputs):
+                return True
+        elif overlap(places(_stored_outputs(operator, offsets)), places(graph.inputs)):
             return True
     return False
 
 
 def _file_hazards(file: bytes, program: Program, accelerator: str | None, keep_input: bool) -> Iterator[str]:
-    arena = Arena(program.model)
+    arena = Arena(program)
     for stream in program.streams.values():
         for fault in _container_faults(file, stream, arena, accelerator):
             yield f"The {stream.label} {fault}."
@@ -108,12 +121,16 @@ def _mark_writes(operator: Operator, program: Program, arena: Arena) -> Iterator
     if operator in program.streams:
         yield from _stream_hazards(program.streams[operator], arena)
         return
-    for tensor in operator.outputs:
-        source = operator.inputs[0] if operator.kind in ALIASING_OPERATORS else None
-        if tensor in arena.offsets and (source is None or arena.offsets.get(source) != arena.offsets[tensor]):
-            if _is_overwritten(tensor, arena):
-                yield f"Two outputs of the CPU operator {operator.label} overlap at {tensor.name!r}."
-            arena.bytes_of(tensor).fill(WRITTEN)
+    for tensor in _stored_outputs(operator, arena.offsets):
+        if _is_overwritten(tensor, arena):
+            yield f"Two outputs of the CPU operator {operator.label} overlap at {tensor.name!r}."
+        arena.bytes_of(tensor).fill(WRITTEN)
+
+
+def _stored_outputs(operator: Operator, offsets: dict[Tensor, int]) -> list[Tensor]:
+    """Those that a CPU operator writes in the arena."""
+    in_place = offsets.get(operator.inputs[0]) if operator.kind in ALIASING_OPERATORS else None
+    return [tensor for tensor in operator.outputs if offsets.get(tensor) not in (None, in_place)]
 
 
 def _stream_hazards(stream: Stream, arena: Arena) -> Iterator[str]:
@@ -121,7 +138,7 @@ def _stream_hazards(stream: Stream, arena: Arena) -> Iterator[str]:
     for tensor in npu.inputs:
         if not tensor.is_constant:
             arena.bytes_of(tensor).fill(DEFINED)
-    with arena.regions(npu, stream.payload.separate_io) as states:
+    with arena.regions(npu) as states:
         for hazard in find_hazards(stream.commands, stream.payload.accelerator, states):
             yield f"In {stream.label}, {hazard}."
     for tensor in stream.completes:

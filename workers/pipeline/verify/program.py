@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from math import isclose
 
 from farm.spec.build import Check
 from farm.spec.errors import ModelError
-from workers.npu.commands import Command, Kernel
+from workers.npu.commands import Command, Kernel, Kind
 from workers.npu.decode import decode
 from workers.npu.errors import NotModelledError, NpuError
 from workers.npu.payload import Payload, unpack_payload
@@ -30,6 +31,10 @@ class Program:
     streams: dict[Operator, Stream]
     kernels: list[Kernel]
 
+    @property
+    def separate_io(self) -> bool:
+        return any(stream.payload.separate_io for stream in self.streams.values())
+
 
 @lru_cache(maxsize=2)  # a file and its lowering
 def load_program(file: bytes) -> Program:
@@ -46,6 +51,27 @@ def load_program(file: bytes) -> Program:
         )
         program.kernels.extend(command for command in commands if isinstance(command, Kernel))
     return program
+
+
+def is_copy(kernel: Kernel) -> bool:
+    ifm, ofm, scale, activation = (
+        kernel.ifm,
+        kernel.ofm,
+        kernel.arithmetic.ofm_scale,
+        kernel.arithmetic.activation,
+    )
+    return (
+        kernel.kind is Kind.POOL
+        and ifm.shape == kernel.shape
+        and (kernel.window.height, kernel.window.width) == (1, 1)
+        and (ifm.zero_point, ifm.element_size) == (ofm.zero_point, ofm.element_size)
+        and isclose(scale.multiplier, 1 << scale.shift, rel_tol=1e-6)
+        and not activation.function
+        and (
+            activation.limits is None
+            or activation.limits[1] - activation.limits[0] + 1 >= 256**ofm.element_size
+        )
+    )
 
 
 def check_from_error(error: NpuError | ModelError) -> Check:

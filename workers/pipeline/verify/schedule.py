@@ -13,7 +13,7 @@ from farm.spec.errors import ModelError
 from workers.npu.errors import NpuError
 from workers.pipeline.verify.device import Device, Watcher
 from workers.pipeline.verify.finder import Finder, Hints
-from workers.pipeline.verify.program import check_from_error, load_program
+from workers.pipeline.verify.program import check_from_error, is_copy, load_program
 from workers.pipeline.verify.rehearsal import Boundary, Rehearsal
 from workers.pipeline.verify.samples import Array
 
@@ -61,6 +61,7 @@ class _Trace(Watcher):
 
     def __init__(self, device: Rehearsal) -> None:
         self._device = device
+        self.kernels = device.program.kernels
         self.outputs: dict[int, Array] = {}  # by kernel
         self.parameters: dict[int, list[Array]] = {}  # of the first invocation only
         self._is_first = not device.invocations
@@ -91,19 +92,19 @@ class _Follower(Watcher, ABC):
         self._trace, self._device = trace, device
 
     @abstractmethod
-    def _match(self, number: int, values: Array) -> list[Origin]:
-        """The windows of the lowering that the kernel's output equals."""
+    def _match(self, number: int, values: Array) -> list[Origin] | None:
+        """The windows of the lowering that the kernel's output equals, or None if it need equal none."""
 
     @abstractmethod
     def _is_covered(self, number: int) -> bool: ...
 
     def kernel(self, number: int, values: Array) -> None:
         origins = self._match(number, values)
-        if not origins:
+        if origins == []:
             raise _DiffersError(f"kernel {number} computes other values")
         # A weight or bias that is slightly wrong shows on few inputs.
         parameters = self._device.parameters(number) if self._trace.parameters else []
-        if parameters and not any(self._has_parameters(origin, parameters) for origin in origins):
+        if origins and parameters and not any(self._has_parameters(origin, parameters) for origin in origins):
             raise _DiffersError(f"kernel {number} has other weights, biases or scales")
 
     def check_coverage(self) -> None:
@@ -144,15 +145,17 @@ class _ByOrigin(_Follower):
 
 
 class _ByValue(_Follower):
+    """Vela adds and drops copies as it schedules, so those are judged only by what reads them."""
+
     def __init__(self, trace: _Trace, device: Device, hints: Hints) -> None:
         super().__init__(trace, device)
         self._finder = Finder(trace.outputs, hints)
 
-    def _match(self, number: int, values: Array) -> list[Origin]:
+    def _match(self, number: int, values: Array) -> list[Origin] | None:
         match = self._finder.find(number, values, lambda match: not match.errors.any())
         if match is None or not match.agrees:
-            return []
+            return None if is_copy(self._device.program.kernels[number]) else []
         return [Origin(place.tensor, place.row, place.channel) for place in match.places]
 
     def _is_covered(self, number: int) -> bool:
-        return self._finder.coverage(number) > 0
+        return self._finder.coverage(number) > 0 or is_copy(self._trace.kernels[number])

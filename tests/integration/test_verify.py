@@ -1,0 +1,305 @@
+import io
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from examples.builder import ModelBuilder
+from examples.models import EXAMPLES, resnet
+from farm.spec.errors import ModelError, UsageError
+from farm.spec.options import BuildOptions, VelaOptions
+from farm.spec.verdict import VerifyOptions
+from farm.targets import builtin_target
+from tests.support.builds import FAMILIES, SIZE, edited, example, lowering, stock
+from tests.support.operator_models import operator_model
+from tests.support.stream_faults import Patcher
+from workers.pipeline.build import build
+from workers.pipeline.graph.model import Operator, Subgraph, Tensor, constant
+from workers.pipeline.graph.read import read_model
+from workers.pipeline.graph.write import write_model
+from workers.pipeline.verify.device import Device
+from workers.pipeline.verify.program import load_program
+from workers.pipeline.verify.reference import CannotRunError, Reference, run_model
+from workers.pipeline.verify.samples import seeded_samples
+from workers.pipeline.verify.verdict import verify
+
+ZOO = Path(__file__).parents[3] / "shared" / "zoo" / "models"
+
+
+def zoo(name):
+    if not ZOO.is_dir():
+        pytest.skip("needs the model zoo")
+    return (ZOO / f"{name}.tflite").read_bytes()
+
+
+@pytest.fixture
+def without_micro(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tflite_micro.python.tflite_micro", None)
+
+
+@pytest.mark.parametrize("target", FAMILIES)
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_stock_builds_pass_with_every_layer_compared(name, target):
+    verdict = verify(stock(name, target, SIZE), example(name), VerifyOptions(target))
+    assert verdict.passed, verdict
+    assert (verdict.samples, verdict.layers_compared) == (5, verdict.layers)
+    assert verdict.layer_error <= 1
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_other_types_pass(dtype):
+    source = resnet(dtype=dtype)
+    assert verify(stock(source, options=SIZE), source).passed
+
+
+def test_separate_io_regions_pass():
+    options = VelaOptions(cop_format="COP2", separate_io_regions=True)
+    assert verify(stock("segmenter", options=options), example("segmenter")).passed
+
+
+def test_rounding_that_adds_up_is_reported_and_accepted():
+    verdict = verify(stock(zoo("mlperf_ad01")), zoo("mlperf_ad01"))
+    assert verdict.passed
+    assert verdict.layer_error == 1 < verdict.output_error
+
+
+@pytest.mark.parametrize("target", FAMILIES)
+@pytest.mark.parametrize("index", [0, 2, 5, 10])
+def test_the_layer_with_a_wrong_bias_is_named(index, target):
+    """Behind the pooling and the softmax, one wrong channel hardly shows."""
+    model = read_model(example("resnet"))
+    operator = model.main.operators[index]
+    bias = operator.inputs[2].values.copy()
+    bias[3] += 1000
+    operator.inputs[2].data = bias.tobytes()
+    verdict = verify(stock(write_model(model), target, SIZE), example("resnet"))
+    assert verdict.failed
+    assert (verdict.first_difference.index, verdict.first_difference.name) == (index, operator.name)
+    assert verdict.first_difference.error >= 1
+    assert f"operator {index}, CONV_2D" in verdict.reference.reason
+
+
+def test_a_wholly_wrong_layer_is_found_behind_an_output_that_never_changes():
+    def saturated(reverse):
+        net = ModelBuilder()
+        x = net.fully_connected(net.conv(net.conv(net.input((1, 8, 8, 8)), 8), 8), 1)
+        model = net.model(net.unary("LOGISTIC", x))
+        _, second, last = (each for each in model.main.operators if len(each.inputs) == 3)
+        last.inputs[2].data = np.int32([1 << 28]).tobytes()
+        second.inputs[1].data = second.inputs[1].data[:: -1 if reverse else 1]
+        return write_model(model)
+
+    assert verify(stock(saturated(False)), saturated(False)).passed
+    verdict = verify(stock(saturated(True)), saturated(False))
+    assert (verdict.output_error, verdict.first_difference.index, verdict.first_difference.error) == (
+        0,
+        1,
+        None,
+    )
+
+
+def test_a_true_miscompilation_by_vela_is_found():
+    source = operator_model("transpose_nwhc", "uint8")
+    assert verify(stock(source), source).first_difference.operator == "TRANSPOSE"
+
+
+def test_a_corrupt_weight_stream_is_a_mismatch():
+    patcher = Patcher(lowering("resnet"))
+    kernel = patcher.kernels[1]
+    reasons = [
+        verify(patcher.with_flipped_bit(kernel, kernel.weights[0], byte, 2), example("resnet")).reference
+        for byte in range(4)
+    ]
+    assert {each.result for each in reasons} == {"fail"}
+    assert any("Kernel 1 is corrupt" in each.reason for each in reasons)
+
+
+def test_tensors_that_overlap_in_the_arena_change_the_result():
+    net = ModelBuilder()
+    x = net.conv(net.input((1, 9, 9, 4)), 4)
+    source = net.build(x, net.resize(x, (20, 20), bilinear=True, align_corners=True))
+
+    def alias(model, offsets):
+        offsets[model.main.outputs[1]] = offsets[model.main.outputs[0]]
+
+    assert verify(stock(source), source).passed
+    verdict = verify(edited(stock(source), alias), source)
+    assert verdict.hazards.result == verdict.reference.result == "fail"
+
+
+def test_an_operator_without_a_kernel_is_named_and_is_no_pass():
+    model = read_model(example("segmenter"))
+    resize = next(each for each in model.operators() if each.kind == "RESIZE_BILINEAR")
+    resize.kind, resize.custom_code, resize.options, resize.custom_options = "CUSTOM", "Mine", None, b"x"
+    source = write_model(model)
+    verdict = verify(stock(source), source)
+    assert not verdict.passed
+    assert not verdict.failed
+    assert "cannot run CUSTOM(Mine)" in verdict.reference.reason
+
+
+def test_what_litert_gets_wrong_is_not_held_against_a_file():
+    source = operator_model("prelu", "int16")
+    assert verify(stock(source), source).reference.result == "skipped"
+
+
+def test_a_file_of_another_model_fails():
+    assert "not compiled from this model" in verify(stock("resnet"), example("mobilenet")).reference.reason
+    assert verify(stock(resnet(seed=1)), example("resnet")).first_difference.index == 0
+
+
+def test_files_that_are_not_what_they_should_be_are_refused():
+    with pytest.raises(ModelError, match=r"not a \.tflite file"):
+        verify(b"hello", example("resnet"))
+    with pytest.raises(ModelError, match="already compiled"):
+        verify(example("resnet"), stock("resnet"))
+
+
+def test_integer_inputs_and_outputs_are_compared_with_a_float_source():
+    net = ModelBuilder()
+    source = net.build(net.dequantize(net.conv(net.quantize(net.float_input((1, 8, 8, 3))), 8)))
+    for int_io in (False, True):
+        verdict = verify(
+            build(source, builtin_target(FAMILIES[0]), BuildOptions(int_io=int_io)).artifact, source
+        )
+        assert verdict.passed
+        assert verdict.output_error == 0
+
+
+def accumulator():
+    """Adds each input to a resource variable, which CALL_ONCE sets."""
+    net = ModelBuilder()
+    x = net.input((1, 4, 4, 8))
+    handle, init_handle = (Tensor(name, "resource", ()) for name in ("handle", "init_handle"))
+    state = net.tensor("state", net.real[x], "int8", x.quantization)
+    name = schema.VarHandleOptionsT("", "sum")
+    net.append(Operator("CALL_ONCE", [], [], schema.CallOnceOptionsT(1)))
+    net.append(Operator("VAR_HANDLE", [], [handle], name))
+    net.append(Operator("READ_VARIABLE", [handle], [state]))
+    total = net.moved("ADD", [x, state], net.real[x], schema.AddOptionsT())
+    net.append(Operator("ASSIGN_VARIABLE", [handle, total], []))
+    model = net.model(net.conv(total, 8))
+    zeros = constant("zeros", np.full(x.shape, x.quantization.zero_point, np.int8), x.quantization)
+    setup = [
+        Operator("VAR_HANDLE", [], [init_handle], name),
+        Operator("ASSIGN_VARIABLE", [init_handle, zeros], []),
+    ]
+    model.subgraphs.append(Subgraph([], [], setup))
+    return write_model(model)
+
+
+def counted_loop():
+    """Applies a convolution three times, in a WHILE."""
+    net = ModelBuilder()
+    x = net.input((1, 6, 6, 4))
+    y = net.conv(x, 4)
+    y.quantization = x.quantization
+    model = net.model(y)
+    body = model.main
+
+    def scalar(name, value=None):
+        return Tensor(name, "int32", (1,)) if value is None else constant(name, np.int32([value]))
+
+    def image(name):
+        return Tensor(name, "int8", x.shape, x.quantization)
+
+    turn, following, tested, more = (
+        scalar("turn"),
+        scalar("next"),
+        scalar("tested"),
+        Tensor("more", "bool", (1,)),
+    )
+    body.inputs, body.outputs = [turn, x], [following, y]
+    body.operators.append(Operator("ADD", [turn, scalar("one", 1)], [following], schema.AddOptionsT()))
+    condition = Subgraph(
+        [tested, image("unused")], [more], [Operator("LESS", [tested, scalar("n", 3)], [more])]
+    )
+    first, last = image("first"), image("last")
+    loop = Operator("WHILE", [scalar("zero", 0), first], [scalar("turns"), last], schema.WhileOptionsT(1, 2))
+    model.subgraphs, model.signatures = [Subgraph([first], [last], [loop]), condition, body], []
+    return write_model(model)
+
+
+@pytest.mark.parametrize("make", [accumulator, counted_loop])
+def test_state_and_control_flow_run_as_in_litert(make):
+    source = make()
+    samples = seeded_samples(Reference(source).input_specs)
+    file = stock(source, "ethos-u85-256")
+    device = Device(load_program(file))
+    assert device.program.kernels
+    np.testing.assert_array_equal([device.invoke(sample) for sample in samples], run_model(source, samples))
+    assert verify(file, source).passed
+
+
+def saved(*arrays, **named):
+    file = io.BytesIO()
+    np.save(file, arrays[0]) if len(arrays) == 1 else np.savez(file, *arrays, **named)
+    return [("mine.npy", file.getvalue())]
+
+
+@pytest.mark.parametrize(
+    ("array", "count"),
+    [
+        (np.ones((1, 256), np.int8), 1),
+        (np.arange(-128, 128), 1),
+        (np.ones((3, 1, 256), ">i2"), 3),
+        (np.linspace(-1, 1, 512).reshape(2, 256), 2),
+    ],
+)
+def test_the_users_samples_replace_the_seeded_ones(array, count):
+    verdict = verify(stock("autoencoder"), example("autoencoder"), samples=saved(array))
+    assert (verdict.passed, verdict.samples) == (True, count)
+
+
+def test_samples_for_several_inputs_come_in_order_or_by_name():
+    net = ModelBuilder()
+    a, b = net.input((1, 4, 4, 8)), net.input((1, 1, 1, 8))
+    source, values = net.build(net.add(a, b)), {each.name: np.ones(each.shape, np.int8) for each in (b, a)}
+    for samples in (saved(**values), saved(values[a.name], values[b.name])):
+        assert verify(stock(source), source, samples=samples).samples == 1
+    with pytest.raises(UsageError, match="one array for each"):
+        verify(stock(source), source, samples=saved(values[a.name]))
+
+
+@pytest.mark.parametrize(
+    ("samples", "words"),
+    [
+        (saved(np.ones((16, 16), np.int8)), r"shape \[16, 16\], but the model takes \[1, 256\]"),
+        (saved(np.ones((0, 256), np.int8)), "has the shape"),
+        (saved(np.full(256, 200, np.uint8)), "do not fit the model's int8"),
+        (saved(np.full(256, np.nan)), "do not fit"),
+        (saved(np.array([{}] * 256)), "file of numbers"),
+        ([("mine.npy", saved(np.ones(256))[0][1][:200])], "not a whole"),
+        ([("mine.npy", b"1,2,3")], "not a whole"),
+    ],
+)
+def test_bad_samples_are_explained(samples, words):
+    with pytest.raises(UsageError, match=f"mine.npy.*{words}"):
+        verify(stock("autoencoder"), example("autoencoder"), samples=samples)
+
+
+@pytest.mark.parametrize(
+    "name", ["mww_v2_vad", "tflm_person_detect", "mlonmcu_rnnoise", "csi_har_transformer"]
+)
+def test_real_models_pass_on_litert_alone(name, without_micro):
+    assert verify(stock(zoo(name), options=SIZE), zoo(name)).passed
+
+
+def test_the_stale_allocation_that_vela_copies_is_a_fault():
+    source = zoo("cfu_hps_presence")
+    assert "stale plan" in verify(stock(source), source).hazards.reason
+
+
+@pytest.mark.parametrize("name", ["tflm_dtln_noise_suppression", "tflm_keyword_svdf"])
+def test_some_stateful_operators_need_tflite_micro(name, request):
+    pytest.importorskip("tflite_micro")
+    assert verify(stock(zoo(name)), zoo(name)).passed
+    request.getfixturevalue("without_micro")
+    assert verify(stock(zoo(name)), zoo(name)).reference.result == "skipped"
+
+
+def test_litert_is_kept_from_an_svdf_that_would_corrupt_its_heap():
+    with pytest.raises(CannotRunError, match="SVDF"):
+        Reference(zoo("tflm_keyword_svdf"))
