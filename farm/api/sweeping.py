@@ -100,7 +100,9 @@ class Sweeping(Session):
                 sides = (narrow(db, list(run.entries), None, target) for run in (before, after))
                 return explained(db, compare(before.label, after.label, pair_by_name(*sides), threshold))
             if any(runs) or len(references) != 2:
-                raise UsageError("Compare two runs, or two artifacts.")
+                raise UsageError(
+                    f"{references[runs.index(None)]!r} is not a run. Compare two runs, or two artifacts."
+                )
             first, second = (resolve_artifact(db, reference) for reference in references)
             pair = _comparable(
                 *(narrow(db, history.artifact_entries(db, [each]), None, target) for each in (first, second))

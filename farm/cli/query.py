@@ -42,8 +42,9 @@ selection = options(
     target_filter,
 )
 
+_OPERATOR = Column("operator", lambda row: f"#{row['index']} {row['operator']}")
 _LAYER_COLUMNS = (
-    Column("operator", lambda row: f"#{row['index']} {row['operator']}"),
+    _OPERATOR,
     Column("output", lambda row: wording.shape(row["output_shape"])),
     Column("cycles", "cycles"),
     Column("share", lambda row: f"{row['share']:.0%}", right=True),
@@ -55,10 +56,10 @@ _LAYER_COLUMNS = (
 _WORST_LAYER_COLUMNS = (
     Column("model", "model"),
     Column("target", "target"),
-    _LAYER_COLUMNS[0],
-    _LAYER_COLUMNS[2],
+    _OPERATOR,
+    Column("cycles", "cycles"),
     Column("by", "cycles_by"),
-    *_LAYER_COLUMNS[3:5],
+    Column("bound", "bound"),
 )
 
 

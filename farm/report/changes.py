@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 from farm.sweep.compare import METRICS, Change, Comparison, Culprit, Delta
 
+_LONGEST_NAME = 32
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -37,7 +38,13 @@ def culprit_line(culprit: Culprit) -> str:
     else:
         what = f"{(culprit.new or 0) - (culprit.old or 0):+,} {METRICS[culprit.metric].label}"
         what += " (new)" if culprit.old is None else " (gone)" if culprit.new is None else ""
-    return f"#{culprit.index} {culprit.operator} {what}: {culprit.name}"
+    return f"#{culprit.index} {culprit.operator} {what}: {_short(culprit.name)}"
+
+
+def _short(name: str) -> str:
+    """Converters join the names of fused operations with semicolons, and each is a path."""
+    first = name.partition(";")[0]
+    return first if len(first) <= _LONGEST_NAME else f"...{first[3 - _LONGEST_NAME :]}"
 
 
 def _delta(delta: Delta) -> str:

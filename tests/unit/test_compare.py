@@ -2,11 +2,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from farm.report.changes import junit, markdown
+from farm.report.changes import culprit_line, junit, markdown
 from farm.spec.build import Placement
 from farm.spec.errors import UsageError
 from farm.spec.records import LayerCost
-from farm.sweep.compare import Delta, compare, pair_by_name
+from farm.sweep.compare import Culprit, Delta, compare, pair_by_name
 from farm.sweep.culprits import cpu_culprits, layer_culprits
 from farm.sweep.ranking import best, current
 from tests.support.records import entry
@@ -118,6 +118,12 @@ def test_names_stay_text_in_junit_and_markdown():
     assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
     assert [(case.get("name"), len(case)) for case in suite] == [(name.replace("\x01", "?"), 1), ("kws", 0)]
     assert r'\</testcase>"\|\*a\*\<img>' in markdown(comparison)
+
+
+def test_a_converters_long_name_is_cut_to_its_telling_end():
+    name = "MobilenetV1/MobilenetV1/Conv2d_13_pointwise/Relu6;MobilenetV1/bias"
+    line = culprit_line(Culprit("cycles", 26, "CONV_2D", name, 10, 4010))
+    assert line == "#26 CONV_2D +4,000 cycles: ...tV1/Conv2d_13_pointwise/Relu6"
 
 
 def test_best_keeps_one_for_each_estimator():
