@@ -19,7 +19,7 @@ SMALL = 16 << 10
 
 
 def corrupted(file: bytes, random: np.random.Generator) -> bytes:
-    """Changes one to four bytes outside the weights, where a change would only give another valid model."""
+    """Changes one to four bytes. Weights are spared: a change there only gives another valid model."""
     data = np.frombuffer(file, np.uint8).copy()
     is_structure = np.ones(len(file), bool)
     for tensor in read_model(file).tensors():

@@ -52,9 +52,8 @@ def main() -> None:
         )
     print("CPU operators:", ", ".join(f"{name} {count}" for name, count in totals.items()))
     for same, (regor, farm) in seconds.items():
-        print(
-            f"CPU seconds, {'same bytes' if same else 'changed'}: {farm:.2f} against {regor:.2f} for Regor alone"
-        )
+        group = "same bytes" if same else "changed"
+        print(f"CPU seconds, {group}: {farm:.2f} against {regor:.2f} for Regor alone")
 
 
 if __name__ == "__main__":

@@ -221,7 +221,7 @@ class ModelBuilder(CalibratedGraph):
         stored = np.clip(np.round(self.random.normal(0, 40, shape)), -127, 127)
         zero_point, dtype = (128, "uint8") if self.dtype == "uint8" else (0, "int8")
         quantization = Quantization(
-            tuple(scales.tolist()), (zero_point,) * len(scales), axis if per_channel else 0
+            tuple(scales.tolist()), (zero_point,) * len(scales), axis if axis and per_channel else 0
         )
         bias_scales = scales * np.float32(x.quantization.scale)
         bias = self.parameter(

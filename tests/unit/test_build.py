@@ -14,6 +14,7 @@ from farm.spec.errors import ModelError, NoFitError
 from farm.spec.options import Limits, VelaOptions
 from farm.targets import builtin_target
 from tests.support.rewrites import FAMILIES, U55, built
+from workers.npu.commands import Kind
 from workers.pipeline import prepare
 from workers.pipeline.build import check
 from workers.pipeline.graph.model import Operator, Subgraph
@@ -67,7 +68,7 @@ def test_each_kernel_has_its_source_operator():
         "SOFTMAX",
     ]
     assert [kind == "DEPTHWISE_CONV_2D" for kind in kinds] == [
-        kernel.kind == "depthwise" for kernel in kernels
+        kernel.kind is Kind.DEPTHWISE for kernel in kernels
     ]
 
 
@@ -88,7 +89,7 @@ def test_check_explains_the_cpu_and_shows_segments(named):
     assert "leave out the 1 operator on the CPU" in partition.notes[-1]
 
 
-def test_layers_are_reported_for_a_model_with_a_second_subgraph():
+def test_state_is_initialised_first_and_layers_survive_a_second_subgraph():
     model = read_model(RESNET)
     net = ModelBuilder()
     handle = net.tensor("state", net.real[net.parameter(0)], "resource")
@@ -96,7 +97,9 @@ def test_layers_are_reported_for_a_model_with_a_second_subgraph():
     net.append(Operator("ASSIGN_VARIABLE", [handle, net.constant((1, 4))], []))
     model.subgraphs.append(Subgraph([], [], net.model().main.operators, name="init"))
     model.main.operators.insert(0, Operator("CALL_ONCE", [], [], schema.CallOnceOptionsT(1)))
-    facts = built(write_model(model)).facts
+    result = built(write_model(model))
+    facts = result.facts
+    assert read_model(result.artifact).main.operators[0].kind == "CALL_ONCE"
     assert facts.cpu_ops == 3
     assert sum(layer.cycles for layer in facts.layers) == facts.cycles > 0
 
@@ -113,7 +116,7 @@ def test_smaller_schedules_are_tried(target, sram):
 def test_the_limit_is_exact_and_a_miss_names_the_smallest_size_and_its_layer():
     smallest = built(RESNET, vela=VelaOptions(optimise="Size")).facts.footprint.sram_bytes
     assert built(RESNET, limits=Limits(sram=smallest, reserve=0)).facts.footprint.sram_bytes == smallest
-    with pytest.raises(NoFitError, match=f"needs {smallest:,} bytes. The peak is set by layer ., CONV_2D"):
+    with pytest.raises(NoFitError, match=rf"needs {smallest:,} bytes. The peak is set by layer ., CONV_2D"):
         built(RESNET, limits=Limits(sram=smallest - 1, reserve=0))
     with pytest.raises(NoFitError, match="plus 2,048 reserved"):
         built(RESNET, limits=Limits(sram=smallest))
@@ -122,7 +125,7 @@ def test_the_limit_is_exact_and_a_miss_names_the_smallest_size_and_its_layer():
 def test_a_peak_on_the_cpu_is_named():
     net = ModelBuilder()
     model = net.build(net.dequantize(net.conv(net.input((1, 16, 16, 1)), 16)))
-    with pytest.raises(NoFitError, match="DEQUANTIZE .* on the CPU, which needs 20,480 bytes"):
+    with pytest.raises(NoFitError, match=r"DEQUANTIZE .* on the CPU, which needs 20,480 bytes"):
         built(model, limits=Limits(sram=8000))
 
 

@@ -121,6 +121,11 @@ def test_a_shape_wins_over_its_signature(signature):
     assert_exact_on_npu(net.build(net.conv(padded, 8, padding="VALID")))
 
 
+def test_a_name_that_is_not_utf8_is_no_obstacle():
+    model = keyword_spotter().replace(b"softmax_", b"softm\xe9x_")
+    assert built(model).facts.placements[-1].name.startswith("softm\ufffdx_")
+
+
 def two_islands():
     """Their scales are the same, so nothing but their contents tells the tables apart."""
     net = ModelBuilder()
@@ -215,11 +220,21 @@ def test_ignored_operators_are_not_rewritten():
     assert "--ignore-ops" in placement.reason
 
 
+@pytest.mark.parametrize("by_rule", [False, True])
+@pytest.mark.parametrize("target", FAMILIES)
+def test_a_slice_is_not_fused_into_an_operator_that_would_misread_it(target, by_rule):
+    net = ModelBuilder()
+    x = net.input((1, 16, 12, 8))
+    part = net.gather(x, np.arange(3, 14), 1) if by_rule else net.slice(x, (0, 3, 0, 0), (1, 14, 12, 8))
+    y = net.conv(part, 8, stride=4) if target == "ethos-u85-256" else net.transpose_conv(part, 4)
+    assert "because Vela" in assert_exact_on_npu(net.build(y), target).facts.notes[0]
+
+
 def test_a_miscompile_that_no_rule_avoids_is_refused(monkeypatch):
     monkeypatch.setattr(improve, "RULES", ())
     net = ModelBuilder(dtype="uint8")
     model = net.build(net.conv(net.transpose(net.input((1, 4, 5, 3)), (0, 2, 1, 3)), 8))
-    with pytest.raises(ModelError, match="would compute TRANSPOSE .* wrongly"):
+    with pytest.raises(ModelError, match=r"would compute TRANSPOSE .* wrongly"):
         built(model)
     assert_matches_reference(model, built(model, vela=VelaOptions(ignore_ops=("TRANSPOSE",))), tolerance=1)
 

@@ -17,11 +17,12 @@ from workers.pipeline.graph.source import load_source, refuse_if_float
 from workers.pipeline.graph.write import write_model
 from workers.pipeline.legalize.draft import Draft, TablePatch, apply_patches
 from workers.pipeline.legalize.driver import legalize
-from workers.pipeline.lower.regor import RegorError, RegorOutput, run_regor
+from workers.pipeline.lower.regor import RegorError, run_regor
+from workers.pipeline.lower.regor_compilation import Compilation
 from workers.pipeline.lower.regor_database import Extent, RegorDatabase, Step
 from workers.pipeline.partition.placements import placements_of
 
-CPU_NOTE = "Cycles count the NPU's work alone: they leave out the {} on the CPU."
+_CPU_NOTE = "Cycles count the NPU's work alone: they leave out the {} on the CPU."
 
 
 class Prepared(Struct, frozen=True):
@@ -67,39 +68,34 @@ def prepare_and_compile(
     if not trial.uses_npu:
         refuse_if_float(draft.model)
         raise _nothing_on_npu(on_cpu)
+    if trial.is_reordered:
+        draft.notes.append("Moved CALL_ONCE back to the start: Vela put it after the state is first read.")
     if on_cpu:
-        draft.notes.append(CPU_NOTE.format("1 operator" if len(on_cpu) == 1 else f"{len(on_cpu)} operators"))
+        draft.notes.append(_CPU_NOTE.format("1 operator" if len(on_cpu) == 1 else f"{len(on_cpu)} operators"))
     prepared = Prepared(
-        trial.file,
+        trial.model_file,
         placements,
         tuple(map(_shapes, positions)),
         tuple(positions[draft.source(operator)] for operator in draft.model.operators()),
         tuple(draft.patches),
         tuple(draft.notes),
     )
-    return prepared, _vela_build(prepared, trial.output, trial.database, trial.compiled, target, vela)
+    return prepared, _vela_build(prepared, trial, target, vela)
 
 
 def compile_prepared(prepared: Prepared, target: Target, vela: VelaOptions) -> VelaBuild:
-    output = run_regor(prepared.model, target, vela)
-    return _vela_build(prepared, output, RegorDatabase(output), read_model(output.file), target, vela)
+    return _vela_build(prepared, Compilation(prepared.model, target, vela), target, vela)
 
 
-def _vela_build(
-    prepared: Prepared,
-    output: RegorOutput,
-    database: RegorDatabase,
-    compiled: Model,
-    target: Target,
-    vela: VelaOptions,
-) -> VelaBuild:
+def _vela_build(prepared: Prepared, compilation: Compilation, target: Target, vela: VelaOptions) -> VelaBuild:
+    database, compiled = compilation.database, compilation.compiled
     steps = list(database.steps(target))
     if len(compiled.subgraphs) > 1:
         steps = [*_steps_of_earlier_subgraphs(prepared, database, steps, target, vela), *steps]
     extents = tuple(database.extents())
     return VelaBuild(
-        apply_patches(output.file, prepared.patches),
-        output.cycles,
+        apply_patches(compilation.file, prepared.patches),
+        compilation.output.cycles,
         footprint_of(compiled, target),
         tuple(_layers(prepared, steps)),
         _overwrites_input(compiled, extents, target),

@@ -2,6 +2,8 @@
 
 import math
 
+from ai_edge_litert import schema_py_generated as schema
+
 from farm.spec.errors import ModelError
 from farm.spec.partition import MAX_MODEL_BYTES
 from workers.pipeline.graph.compiled import is_npu
@@ -26,6 +28,17 @@ _OTHER_FORMATS = {
 }
 
 
+# Options that we rely on, and that Regor does not check.
+_OPTIONS = {
+    "AVERAGE_POOL_2D": schema.Pool2DOptionsT,
+    "CONV_2D": schema.Conv2DOptionsT,
+    "DEPTHWISE_CONV_2D": schema.DepthwiseConv2DOptionsT,
+    "MAX_POOL_2D": schema.Pool2DOptionsT,
+    "RESIZE_NEAREST_NEIGHBOR": schema.ResizeNearestNeighborOptionsT,
+    "TRANSPOSE_CONV": schema.TransposeConvOptionsT,
+}
+
+
 def load_source(file: bytes) -> Model:
     _check_format(file)
     model = read_model(file)
@@ -33,7 +46,7 @@ def load_source(file: bytes) -> Model:
     for subgraph in model.subgraphs:
         for tensor in subgraph.tensors:
             _check_tensor(tensor)
-        _check_order(subgraph)
+        _check_operators(subgraph)
     _check_interface(model.main)
     activations = [tensor for tensor in model.tensors() if not tensor.is_constant]
     if not any(tensor.quantization for tensor in activations if not tensor.is_float):
@@ -110,9 +123,11 @@ def _check_tensor(tensor: Tensor) -> None:
         raise damaged(f"tensor {tensor.name!r} has a scale that is negative or not a number")
 
 
-def _check_order(subgraph: Subgraph) -> None:
+def _check_operators(subgraph: Subgraph) -> None:
     pending = {tensor for operator in subgraph.operators for tensor in operator.outputs}
     for operator in subgraph.operators:
+        if not isinstance(operator.options, _OPTIONS.get(operator.kind, object)):
+            raise damaged(f"{operator.label} {operator.name!r} lacks its options")
         for tensor in operator.inputs:
             if tensor in pending and not tensor.is_variable:
                 raise damaged(f"{operator.label} reads tensor {tensor.name!r} before it is computed")

@@ -9,7 +9,12 @@ from workers.pipeline.graph.flow import is_edge_conversion
 from workers.pipeline.graph.model import Operator
 from workers.pipeline.legalize.draft import Draft
 from workers.pipeline.legalize.int_io import use_integer_edges
-from workers.pipeline.legalize.repairs import copy_constant_outputs, drop_false_signatures, drop_stale_plan
+from workers.pipeline.legalize.repairs import (
+    copy_constant_outputs,
+    drop_false_signatures,
+    drop_stale_plan,
+    note_unreadable_names,
+)
 from workers.pipeline.partition.trial import Trial
 
 
@@ -25,6 +30,7 @@ def legalize(draft: Draft, file: bytes, target: Target, vela: VelaOptions, int_i
         if Folding(draft.model.main).apply(draft):
             draft.notes.append("Worked out the shapes that the file leaves open, with the batch size pinned.")
     drop_false_signatures(draft)
+    note_unreadable_names(draft)
     copy_constant_outputs(draft, {})
     if int_io:
         use_integer_edges(draft)

@@ -1,6 +1,7 @@
-"""Folds constants, then uses the rules on what Regor would miscompile, then on what it refuses."""
+"""Folds constants, then uses the rules on what Regor would miscompile and on what it refuses."""
 
 from collections.abc import Callable
+from functools import partial
 
 from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
@@ -22,6 +23,7 @@ class Improver:
         self._trial = trial
         self._target = target
         self._vela = vela
+        self._judged: set[tuple[Operator, ...]] = set()
 
     def run(self) -> Trial:
         folding = Folding(self._draft.model.main)
@@ -32,23 +34,29 @@ class Improver:
         if not self._attempt(lambda: rewriter.rewrite(self._refused(), RULES)) and rewriter.made_tables:
             others = [rule for rule in RULES if rule is not table.RULE]
             self._attempt(lambda: rewriter.rewrite(self._refused(), others))
+        self._avoid_miscompiles(rewriter)
         return self._trial
 
     def _avoid_miscompiles(self, rewriter: Rewriter) -> None:
-        wrong = {
-            each: fault
-            for each, fault in self._trial.suspects.items()
-            if not rewriter.is_compiled_right(each)
-        }
-        self._attempt(lambda: rewriter.rewrite(wrong, RULES))
-        for operator, fault in wrong.items():
-            if operator in self._trial.suspects:
-                raise ModelError(
-                    f"The build would compute {operator.kind} {operator.name!r} wrongly: on this NPU, "
-                    f"Vela {fault}. Change that layer, or leave it to the CPU with "
-                    f"`farm build --ignore-ops {operator.kind}`."
-                )
-            self._draft.notes.append(f"Rewrote {operator.kind} {operator.name!r}, because Vela {fault}.")
+        """A rewrite can end in a slice, and so put the operator after it under suspicion."""
+        while wrong := self._miscompiled(rewriter):
+            self._attempt(partial(rewriter.rewrite, wrong, RULES))
+            for operator, fault in wrong.items():
+                what = f"{operator.kind} {operator.name!r}"
+                if operator in self._trial.suspects or operator in self._draft.sources:
+                    raise ModelError(
+                        f"The build would compute {what} wrongly: on this NPU, Vela {fault}. Change that "
+                        f"layer, or leave it to the CPU with `farm build --ignore-ops {operator.kind}`."
+                    )
+                self._draft.notes.append(f"Rewrote {what}, because Vela {fault}.")
+
+    def _miscompiled(self, rewriter: Rewriter) -> dict[Operator, str]:
+        wrong = {}
+        for operator, (fault, context) in self._trial.suspects.items():
+            if tuple(context) not in self._judged and not rewriter.is_compiled_right(context):
+                wrong[operator] = fault
+            self._judged.add(tuple(context))
+        return wrong
 
     def _refused(self) -> set[Operator]:
         ignored = {kind.upper() for kind in self._vela.ignore_ops}
@@ -79,6 +87,6 @@ class Improver:
             return "the CPU had no less to do"
         patches = self._draft.patches
         # No reference kernel sees a patch, so compare with the build that ran those operators on the CPU.
-        if patches and not same_when_simulated(before.output.file, apply_patches(after.output.file, patches)):
+        if patches and not same_when_simulated(before.file, apply_patches(after.file, patches)):
             return "simulating the whole model did not confirm it"
         return None

@@ -29,6 +29,12 @@ def drop_false_signatures(draft: Draft) -> None:
         tensor.signature = None
 
 
+def note_unreadable_names(draft: Draft) -> None:
+    """Regor fails on a name that is not UTF-8. Reading replaced such bytes, so writing mends them."""
+    if any("\ufffd" in tensor.name for tensor in draft.model.tensors()):
+        draft.notes.append("Replaced the bytes in tensor names that are not valid UTF-8.")
+
+
 def copy_constant_outputs(draft: Draft, folded: Mapping[Tensor, Operator]) -> None:
     """Regor drops the contents of an output that is a constant, so have an operator copy them there."""
     graph = draft.model.main

@@ -24,7 +24,7 @@ from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 from workers.pipeline.partition.reasons import Refusals
 from workers.pipeline.partition.trial import Trial
 from workers.pipeline.verify.reference import CannotRunError
-from workers.pipeline.verify.samples import Array, Sample
+from workers.pipeline.verify.samples import Array, Sample, TensorSpec, random_sample
 
 _MAX_PIECE = 64  # operators
 _TABLE_BYTES = 256
@@ -60,18 +60,15 @@ class Rewriter:
             graph.operators = operators
         return len(self._draft.replaced) > known
 
-    def is_compiled_right(self, operator: Operator) -> bool:
-        """Whether Regor's build of this operator alone is within a rounding of the reference kernels."""
-        alone = region([operator], operator.outputs)
-        samples = searching_samples(alone)[-1:]
+    def is_compiled_right(self, operators: list[Operator]) -> bool:
+        """Whether Regor's build of these alone is within a rounding of the reference kernels."""
+        alone = region(operators, operators[-1].outputs)
+        samples = [random_sample([*map(TensorSpec.of, alone.inputs)], seed=0)]
         try:
-            ((actual,),), ((expected,),) = (
-                simulate(self._compile(alone).output.file, samples),
-                run_region(alone, samples),
-            )
+            actual, expected = simulate(self._compile(alone).file, samples), run_region(alone, samples)
         except (ModelError, NpuError):
             return False
-        return bool(np.allclose(actual.astype(int), expected, rtol=0, atol=1))
+        return bool(np.allclose(actual[0][0].astype(int), expected[0][0], rtol=0, atol=1))
 
     def _compile(self, graph: Subgraph) -> Trial:
         model = Model([graph])
@@ -99,7 +96,7 @@ class Rewriter:
             reason = Refusals(trial.output.log, self._vela.ignore_ops).reason(refused)
             raise _UnusableError(f"Vela refused its {refused.kind}: {reason}")
         if rewrite.table is None:
-            _check_on_both(old, new, trial.output.file)
+            _check_on_both(old, new, trial.file)
         else:
             self._add_patch(old, trial, rewrite.table)
         self._draft.sources.update(dict.fromkeys(rewrite.operators, piece.operator))
@@ -112,7 +109,7 @@ class Rewriter:
         if len(patch.stand_in) != _TABLE_BYTES or clashes:
             raise _UnusableError("Vela made no table that is its alone")
         samples = every_value(old.inputs[0])
-        _check_simulated(apply_patches(trial.output.file, [patch]), samples, run_region(old, samples))
+        _check_simulated(apply_patches(trial.file, [patch]), samples, run_region(old, samples))
         self.made_tables = True
         if patch not in self._draft.patches:
             self._draft.patches.append(patch)

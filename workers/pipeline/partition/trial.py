@@ -10,26 +10,21 @@ from farm.spec.target import Target
 from workers.pipeline.graph.compiled import is_npu
 from workers.pipeline.graph.flow import live_operators, producers
 from workers.pipeline.graph.model import Model, Operator, Subgraph
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.lower.regor import run_regor
-from workers.pipeline.lower.regor_database import RegorDatabase
-from workers.pipeline.partition.miscompiles import miscompile
+from workers.pipeline.lower.regor_compilation import Compilation
+from workers.pipeline.partition.miscompiles import suspects
 
 
-class Trial:
+class Trial(Compilation):
     def __init__(self, model: Model, file: bytes, target: Target, vela: VelaOptions) -> None:
         """`file` holds the bytes of `model`."""
+        super().__init__(file, target, vela)
         self.model = model
-        self.file = file
-        self.output = run_regor(file, target, vela)
-        self.database = RegorDatabase(self.output)
-        self.compiled = read_model(self.output.file)
+        self.model_file = file
         self._operators = list(model.operators())
         self._cpu_sources = dict(self._match_cpu_operators())
         self.refused = set(self._cpu_sources.values())
         self.live = [operator for graph in model.subgraphs for operator in live_operators(graph)]
-        taken = (operator for operator in self.live if operator not in self.refused)
-        self.suspects = {operator: fault for operator in taken if (fault := miscompile(operator, target))}
+        self.suspects = dict(suspects([each for each in self.live if each not in self.refused], target))
 
     @property
     def uses_npu(self) -> bool:

@@ -1,4 +1,4 @@
-"""Pooling or depthwise convolution with stride s > 3 = every s-th result of the same with stride 1."""
+"""Pooling or convolution with stride s > 3 = every s-th result of the same with stride 1."""
 
 from collections.abc import Iterator
 from copy import copy

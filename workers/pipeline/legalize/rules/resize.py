@@ -27,9 +27,7 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
 
 def _picks(old: int, new: int, options: Any) -> list[int]:
     """The input position of each output position, in the reference kernel's float32 arithmetic."""
-    align_corners, half_pixel = (
-        (options.alignCorners, options.halfPixelCenters) if options else (False, False)
-    )
+    align_corners, half_pixel = options.alignCorners, options.halfPixelCenters
     corner = int(align_corners and new > 1)
     step = np.float32(old - corner) / np.float32(new - corner)
     positions = (np.arange(new, dtype=np.float32) + np.float32(0.5 * half_pixel)) * step
