@@ -7,6 +7,7 @@ crashes PostgreSQL. The artifacts must equal those of a quiet local run.
 """
 
 import argparse
+import logging
 import sys
 import tempfile
 from pathlib import Path
@@ -40,6 +41,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=4)
     args = parser.parse_args()
+    logging.getLogger("farm").setLevel(logging.ERROR)  # every client would report every outage
 
     def small(**wanted: str) -> list[Model]:
         models = map(Model.read, zoo_models(args.models, stock_cpu_ops="", **wanted))

@@ -7,25 +7,22 @@ all. For the Celery row, the servers and two workers are already up, and have ru
 """
 
 import argparse
-import compileall
 import resource
 import shlex
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
+from benchmarks.commands import FARM, VELA, compile_sources, scratch
 from benchmarks.zoo import zoo_models
 from farm import Farm
-from tests.support.cluster import ROOT, Cluster
+from tests.support.cluster import Cluster
 from tests.support.services import Postgres, Redis
 
-FARM, VELA = (str(Path(sys.executable).with_name(name)) for name in ("farm", "vela"))
 SECTIONS = {
     "ethos-u55-128": ("Ethos_U55_High_End_Embedded", "Shared_Sram"),
     "ethos-u65-256": ("Ethos_U65_High_End", "Dedicated_Sram_384KB"),
@@ -34,12 +31,6 @@ SECTIONS = {
 THREE, ONE = tuple(SECTIONS), ("ethos-u55-128",)
 
 Timing = tuple[float, float]  # seconds on the wall, and of CPU in the command and its children
-
-
-@contextmanager
-def scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder)
 
 
 def timed(command: Sequence[object], folder: Path, stdin: str = "", check: bool = True) -> Timing:
@@ -99,8 +90,7 @@ def main() -> None:
         "--repeats", type=int, default=1, help="rows 5 to 7 are short, and get 7 times as many"
     )
     args = parser.parse_args()
-    for package in ("farm", "workers"):  # as installing does, and has done for Vela
-        compileall.compile_dir(ROOT / package, quiet=1)
+    compile_sources()
     every, clean = tuple(zoo_models(args.models)), tuple(zoo_models(args.models, stock_cpu_ops=""))
     large = tuple(zoo_models(args.models, name="coral_mobilenet_v2_224"))
     tiny = tuple(zoo_models(args.models, name="tflm_hello_world"))

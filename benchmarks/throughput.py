@@ -1,8 +1,9 @@
 """How the farm scales with workers, on its own Redis and PostgreSQL (which flushes each commit to disk).
 
-python -m benchmarks.throughput tunes ZOO/models   two workers against one, on the tuning set
-python -m benchmarks.throughput queue              64 workers whose jobs only wait
-python -m benchmarks.throughput recovery           from killing a worker to its job's next start
+Run one of:
+    python -m benchmarks.throughput tunes ZOO/models   two workers against one, on the tuning set
+    python -m benchmarks.throughput queue              64 workers whose jobs only wait
+    python -m benchmarks.throughput recovery           from killing a worker to its job's next start
 """
 
 import argparse

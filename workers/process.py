@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from workers.jobs import KINDS
+from workers.linux import kill_group
 from workers.protocol import Channel
 
 _LOG_BYTES = 16 * 1024
@@ -51,9 +52,15 @@ class ChildProcess:
         self._log.seek(0)
         return text.strip()
 
+    def kill(self) -> None:
+        """With any process that it has started."""
+        if self.process.returncode is None:
+            kill_group(self.process.pid)
+            self.process.kill()
+
     def close(self) -> None:
         with suppress(OSError), self._log, self.process:  # closing a pipe to the dead may fail to flush it
-            self.process.kill()
+            self.kill()
 
 
 def start_child() -> ChildProcess:

@@ -89,7 +89,7 @@ class Runner:
     def _kill(self, failure: Failure) -> None:
         if self._child:
             self._killed_for = self._killed_for or failure
-            self._child.process.kill()
+            self._child.kill()
 
     def _run(self, claim: Claim, take: Callable[[Connection], Claim | None]) -> tuple[bool, Claim | None]:
         def commit_and_take(done: Done | None, output: str) -> tuple[bool, Claim | None]:

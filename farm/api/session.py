@@ -95,6 +95,8 @@ class Session:
         results = attempt()
         if damaged := next((result for result in results if result.cause == "damaged"), None):
             log.warning("%s Doing so now.", damaged.error)
+            with self.store.write() as db:
+                batches.unname(db, damaged.batch)
             return attempt()
         return results
 

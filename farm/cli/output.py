@@ -84,7 +84,7 @@ def print_table(rows: Iterable[Any], columns: Sequence[Column], *, always_wrap: 
         column.right or any(isinstance(row[index], int | float) for row in values)
         for index, column in enumerate(columns)
     ]
-    cells = [[_cell(value) for value in row] for row in [[column.heading for column in columns], *values]]
+    cells = [[_cell(column.heading) for column in columns], *(list(map(_cell, row)) for row in values)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     if always_wrap or sys.stdout.isatty() or "COLUMNS" in os.environ:
         _squeeze(widths, right, _width())

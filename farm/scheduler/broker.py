@@ -6,7 +6,7 @@ The message holds nothing, so losing or repeating it is harmless, and what is on
 from urllib.parse import urlsplit
 
 from celery import Celery
-from kombu import Exchange, Queue
+from kombu.entity import Exchange, Queue
 from kombu.exceptions import OperationalError
 from redis import RedisError
 

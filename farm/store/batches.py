@@ -103,6 +103,11 @@ def watch(db: Connection, batch: int, seconds: float) -> None:
     db.execute(update(batches).where(batches.c.id == batch).values(watched_until=Now(seconds)))
 
 
+def unname(db: Connection, batch: int) -> None:
+    """Take a batch out of the history of its sweep."""
+    db.execute(update(batches).where(batches.c.id == batch).values(name=None))
+
+
 def require_batch(db: Connection, batch: int) -> None:
     if not (0 < batch < 2**63 and db.scalar(select(batches.c.id).where(batches.c.id == batch))):
         raise UsageError(f"There is no batch {batch}. List them with: farm jobs")

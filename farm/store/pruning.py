@@ -6,9 +6,10 @@ from datetime import timedelta
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Column, Connection, delete, exists, func, select, update
+from sqlalchemy import Column, Connection, delete, exists, func, select
 
 from farm.store.activity import unfinished_batches
+from farm.store.batches import unname
 from farm.store.columns import Now, chunks, insert_new
 from farm.store.database import Store
 from farm.store.tables import (
@@ -142,7 +143,7 @@ def _delete_batches(db: Connection, old: set[int], pinned_jobs: Iterable[int]) -
     _delete(db, batches.c.id, old - remnants)
     for batch in remnants:
         _delete(db, requests.c.id, set(members[batch]) - naming)
-        db.execute(update(batches).where(batches.c.id == batch).values(name=None))
+        unname(db, batch)
 
 
 def _grouped(db: Connection, key: Column[Any], value: Column[Any]) -> defaultdict[int, list[Any]]:
