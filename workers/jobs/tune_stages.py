@@ -118,7 +118,7 @@ def run_codegen(job: Job, args: CodegenArgs) -> Built:
     lowered = get_value(job, args.search.lowered, Lowered)
     proposal = get_value(job, args.front, Front).proposals[args.order.proposal]
     pricer = _pricer(job, lowered, args.search)
-    return _built(job, farm_candidate(lowered, proposal, args.order.capacity, pricer, args.search.target))
+    return _built(job, farm_candidate(lowered, proposal, args.order.capacities, pricer, args.search.target))
 
 
 def run_vela(job: Job, args: VelaArgs) -> Built:

@@ -30,3 +30,8 @@ class System(NamedTuple):
     def fast_region(self) -> int:
         """Where rolling buffers and copies of weights go."""
         return ARENA if self.region_ports[ARENA] == self.region_ports[CACHE] else CACHE
+
+    @property
+    def buffers_weights(self) -> bool:
+        """Whether there is a quicker place for weights than where they lie."""
+        return self.port_of(CONSTANTS) != self.port_of(self.fast_region)

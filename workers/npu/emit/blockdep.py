@@ -5,10 +5,14 @@ Arm's compiler would choose.
 """
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from itertools import islice, product
+from typing import NamedTuple
 
-from workers.npu.accelerators import Accelerator
-from workers.npu.commands import BRICK, FeatureMap, Kernel
+from msgspec.structs import replace
+
+from workers.npu.accelerators import Accelerator, Shape
+from workers.npu.commands import BRICK, FeatureMap, Kernel, Window
 from workers.npu.emit.ranges import bounds, channel_offset, overlap, runs_in_address_order
 from workers.npu.workload import ceil_divide, input_block_depth
 
@@ -29,19 +33,42 @@ def blockdep(
     return min((_against(previous, kernel, each, most) for each in dependent), default=most)
 
 
+class _Reader(NamedTuple):
+    """All that decides which part of an input each job of a kernel reads."""
+
+    source: FeatureMap
+    shape: Shape
+    block: Shape
+    window: Window
+    job_depth: int
+
+
 def _against(previous: Kernel, kernel: Kernel, source: FeatureMap, most: int) -> int:
     broadcast = kernel.ifm2 is not None and source.shape != kernel.shape
     if broadcast or _layout(source) != _layout(previous.ofm):
         return 0
-    block = previous.block
-    written = _jobs(
-        [_steps(size, step, step)[::-1] for size, step in zip(previous.shape, block, strict=True)], most
-    )
+    origin = previous.ofm.bases[0]
+    job_depth = input_block_depth(kernel) or kernel.block.depth
+    reader = _Reader(_measured_from(origin, source), kernel.shape, kernel.block, kernel.window, job_depth)
+    return _first_meeting(_measured_from(origin, previous.ofm), previous.block, reader, most)
+
+
+def _measured_from(origin: int, feature_map: FeatureMap) -> FeatureMap:
+    """So that the stripes of a cascade, which repeat at other addresses, share their answers."""
+    top, _, bottom, _ = feature_map.bases
+    wraps = feature_map.height0 < feature_map.shape.height
+    return replace(feature_map, bases=(top - origin, 0, (bottom - origin) * wraps, 0))
+
+
+@lru_cache(maxsize=1 << 14)
+def _first_meeting(output: FeatureMap, block: Shape, reader: _Reader, most: int) -> int:
+    last_first = [_steps(size, step)[::-1] for size, step in zip(output.shape, block, strict=True)]
+    written = _jobs(last_first, most)
     lowest = most
-    for read in (_jobs(_abutting_tiles(kernel, source), most), _jobs(_true_windows(kernel, source), most)):
+    for read in (_jobs(_abutting_tiles(reader), most), _jobs(_true_windows(reader), most)):
         lowest = min(lowest, len(written), len(read))
-        for (early, job), (late, output) in product(enumerate(read), enumerate(written)):
-            if early + late < lowest and _boxes_meet(source, job, previous.ofm, output):
+        for (early, job), (late, block_written) in product(enumerate(read), enumerate(written)):
+            if early + late < lowest and _boxes_meet(reader.source, job, output, block_written):
                 lowest = early + late
     return lowest
 
@@ -57,39 +84,33 @@ def _layout(feature_map: FeatureMap) -> tuple[int, ...]:
     )
 
 
-def _steps(size: int, step: int, extent: int) -> list[_Interval]:
-    return [(start, min(start + extent, size)) for start in range(0, size, step)]
+def _steps(size: int, step: int) -> list[_Interval]:
+    return [(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 def _jobs(axes: Sequence[list[_Interval]], count: int) -> list[_Box]:
     return list(islice(product(axes[0][:count], axes[1][:count], axes[2][:count]), count))
 
 
-def _channel_steps(kernel: Kernel, source: FeatureMap) -> list[_Interval]:
-    step = input_block_depth(kernel) or kernel.block.depth
-    return _steps(source.shape.depth, step, step)
-
-
-def _abutting_tiles(kernel: Kernel, source: FeatureMap) -> list[list[_Interval]]:
+def _abutting_tiles(reader: _Reader) -> list[list[_Interval]]:
     """Arm's approximation, which leaves out padding, upscaling and the overlap of windows."""
-    rows, columns = kernel.window.reach(kernel.block.height, kernel.block.width)
-    height, width, _ = source.shape
-    return [_steps(height, rows, rows), _steps(width, columns, columns), _channel_steps(kernel, source)]
+    tile = (*reader.window.reach(reader.block.height, reader.block.width), reader.job_depth)
+    return list(map(_steps, reader.source.shape, tile))
 
 
-def _true_windows(kernel: Kernel, source: FeatureMap) -> list[list[_Interval]]:
-    window = kernel.window
+def _true_windows(reader: _Reader) -> list[list[_Interval]]:
+    window, stored = reader.window, reader.source.shape
     scale = 2 if window.upscale else 1
 
     def axis(index: int, stride: int, extent: int, pad: int) -> list[_Interval]:
-        outputs = _steps(kernel.shape[index], kernel.block[index], kernel.block[index])
+        outputs = _steps(reader.shape[index], reader.block[index])
         spans = ((start * stride - pad, (stop - 1) * stride + extent - pad) for start, stop in outputs)
-        return [(max(a, 0) // scale, min(ceil_divide(b, scale), source.shape[index])) for a, b in spans]
+        return [(max(a, 0) // scale, min(ceil_divide(b, scale), stored[index])) for a, b in spans]
 
     return [
         axis(0, window.stride_y, window.height, window.pad_top),
         axis(1, window.stride_x, window.width, window.pad_left),
-        _channel_steps(kernel, source),
+        _steps(stored.depth, reader.job_depth),
     ]
 
 

@@ -1,5 +1,7 @@
 """Block-config records: for a layer's signature, the few blocks that are best in some schedule."""
 
+from itertools import product
+
 import numpy as np
 
 from workers.npu.accelerators import Shape
@@ -15,6 +17,8 @@ BlockRecords = dict[Workload, BlockRecord]
 TALLEST_STRIPE = 16
 # Dearer than the cost model's own figure, so that schedules do not lean on a number that is a guess.
 PLANNING_START_CYCLES = 80
+_BLOCK_CYCLES = 3  # the model gives tiny blocks no cost of their own, which is hard to believe
+_CONTENTION = 0.3
 KERNEL_COMMAND_BYTES = 128
 _EXPOSED_SHARE = 0.3  # of the gap between kernels, even when there are blocks enough to hide it
 _SAMPLED_HEIGHTS = (1, 2, 3, 4, 8, TALLEST_STRIPE)
@@ -36,16 +40,26 @@ def tune_blocks(layer: Workload, system: System) -> BlockRecord:
     per_step = _BYTES_PER_STEP if layer.input_block_depth else 3
     weight_bytes = layer.has_weights * layer.depth * (10 + layer.mac_steps * per_step)
     winners: set[int] = set()
-    for map_port in {fast, system.port_of(ARENA)}:
-        for bricked in (True, False):
-            source = Site(map_port, bricked, layer.input_depth * layer.input_size)
-            sites = (source, source, Site(map_port, bricked, layer.depth * layer.output_size))
-            for weight_port in {fast, constants} if layer.has_weights else {fast}:
-                streams = Streams(weight_bytes, weight_port, 0, weight_port)
-                cycles, _ = planned_cycles(stripes, blocks, sites, streams, KERNEL_COMMAND_BYTES, system)
-                for depth in _SAMPLED_DEPTHS if layer.has_weights else _SAMPLED_DEPTHS[-1:]:
-                    winners.update(np.where(blocks.depth <= depth, cycles, np.inf).argmin(axis=1).tolist())
+    for sites in _sampled_sites(layer, system):
+        for weight_port in {fast, constants} if layer.has_weights else {fast}:
+            streams = Streams(weight_bytes, weight_port, 0, weight_port)
+            cycles, _ = planned_cycles(stripes, blocks, sites, streams, KERNEL_COMMAND_BYTES, system)
+            for depth in _SAMPLED_DEPTHS if layer.has_weights else _SAMPLED_DEPTHS[-1:]:
+                winners.update(np.where(blocks.depth <= depth, cycles, np.inf).argmin(axis=1).tolist())
     return tuple(Shape(*(int(axis[index]) for axis in blocks)) for index in sorted(winners))
+
+
+def _sampled_sites(layer: Workload, system: System) -> set[tuple[Site, Site, Site]]:
+    pixel, output_pixel = layer.input_depth * layer.input_size, layer.depth * layer.output_size
+    constant = Site(system.port_of(CONSTANTS), False, pixel)
+    ports = {system.port_of(system.fast_region), system.port_of(ARENA)}
+    sites = set()
+    for port, bricked, output_bricked in product(ports, (True, False), (True, False)):
+        source, output = Site(port, bricked, pixel), Site(port, output_bricked, output_pixel)
+        sites.add((source, source, output))
+        if not layer.has_weights:
+            sites |= {(source, constant, output), (constant, source, output)}
+    return sites
 
 
 def valid_blocks(layer: Workload, system: System) -> Block:
@@ -84,7 +98,14 @@ def planned_cycles(
     gap = np.maximum(cost.head + cost.tail - hidden, (cost.head + cost.tail) * _EXPOSED_SHARE)
     port = cost.port1 if system.port_of(CONSTANTS) else cost.port0
     port = port + command_bytes / system.bus_of(CONSTANTS).bandwidth
-    return np.maximum(cost.body + gap + PLANNING_START_CYCLES, port), port
+    overhead = PLANNING_START_CYCLES + _BLOCK_CYCLES * cost.body / cost.period
+    cycles = np.maximum(cost.body + gap + overhead, port)
+    return cycles + contention(cycles, port) * system.buffers_weights, port
+
+
+def contention(cycles: Numbers, port_cycles: Numbers) -> Numbers:
+    """What a kernel that could hide its use of the constants' port loses by sharing that with prefetches."""
+    return _CONTENTION * np.minimum(port_cycles, cycles - port_cycles)
 
 
 def clipped(block: Block, rows: Numbers, system: System) -> Block:

@@ -70,7 +70,6 @@ class Pricer:
         self.program, self.system = program, system
         self._records, self.profiles = records, profiles
         self.shared = shared_streams(program)
-        self.buffers_weights = is_worth_buffering(system)
         self._layers: dict[Part, int] = {}
         self._numbers: dict[tuple[object, ...], int] = {}
         self._prices: dict[tuple[int, Sites], Prices] = {}
@@ -93,7 +92,7 @@ class Pricer:
         return self._prices[placed]
 
     def can_buffer(self, part: Part) -> bool:
-        return self.buffers_weights and bool(part.kernel.weights)
+        return self.system.buffers_weights and bool(part.kernel.weights)
 
     def slice_depths(self, part: Part) -> list[int]:
         if part.number not in self.profiles:
@@ -133,7 +132,3 @@ class Pricer:
             nearest = blocks.depth[np.abs(blocks.depth - part.kernel.block.depth).argmin()]
             allowed = allowed & (blocks.depth == nearest)
         return Prices(pieces, blocks, np.where(allowed, cycles, np.inf), busy, self.system)
-
-
-def is_worth_buffering(system: System) -> bool:
-    return system.port_of(CONSTANTS) != system.port_of(system.fast_region)

@@ -87,8 +87,10 @@ class PlanTable:
         missing = np.maximum(demand.fetched - prefetched, 0) / self._bandwidth
         fetch_bound = np.maximum(missing + demand.cycles_after_last, missing + demand.constants_port)
         taken = np.maximum(demand.cycles + stall, fetch_bound)
+        # Free memory is in pieces, so a copy that would take much of it seldom starts early.
+        awkwardness = demand.fetched_first**2 / np.maximum(room, 1) / self._bandwidth
         ahead = prefetched - demand.fetched + (taken - demand.constants_port) * self._bandwidth
-        return taken, np.maximum(np.minimum(ahead, room - demand.fetched_last), 0)
+        return taken + awkwardness, np.maximum(np.minimum(ahead, room - demand.fetched_last), 0)
 
     def _trace(self, choices: NDArray[np.int64], totals: Floats) -> Cover | None:
         if np.isinf(totals.min()):

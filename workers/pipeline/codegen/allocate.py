@@ -2,7 +2,7 @@
 
 import heapq
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,15 +19,15 @@ class _Neighbour(NamedTuple):
     above: int
 
 
-def allocate(lives: Sequence[Life], low: Collection[int], goal: int, moves: int) -> list[int]:
+def allocate(lives: Sequence[Life], tiers: Sequence[int], goal: int, moves: int) -> list[int]:
     """Buffers go first-fit in some order. That is improved by up to `moves` changes, until all end by `goal`.
 
-    The first order to try starts with the buffers in `low`.
+    The first order to try is that of `tiers`, lowest first.
     """
     neighbours = _neighbours(lives)
     sizes = [life.size for life in lives]
     by_size = sorted(range(len(lives)), key=lambda index: -sizes[index])
-    orders = (sorted(by_size, key=lambda index: index not in low), by_size)
+    orders = (sorted(by_size, key=tiers.__getitem__), by_size)
     packing = min(
         (_Packing(sizes, neighbours, order) for order in orders), key=lambda each: each.excess(goal)
     )

@@ -7,7 +7,8 @@ from workers.pipeline.lower.lift import ALIGNMENT
 
 
 class FreeSpace:
-    def __init__(self, taken: Boxes, capacity: int, spare_boxes: int) -> None:
+    def __init__(self, taken: Boxes, capacity: int, spare_boxes: int, from_top: bool) -> None:
+        self._from_top = from_top
         self._capacity = capacity - capacity % ALIGNMENT
         self._count = len(taken.first)
         self._boxes = np.hstack([np.array(taken), np.full((4, spare_boxes), -1)])
@@ -24,11 +25,15 @@ class FreeSpace:
         self._boxes[:2, handle] = -1
 
     def find(self, first: int, last: int, size: int) -> int | None:
-        """An address in the tightest gap that is free from one step to another."""
+        """An address that is free from one step to another: the highest, or the one in the tightest gap."""
         firsts, lasts, starts, ends = self._boxes
         meeting = np.flatnonzero((firsts <= last) & (lasts >= first))
         meeting = meeting[starts[meeting].argsort()]
         gap_starts = np.append(0, np.maximum.accumulate(ends[meeting]))
         gaps = np.append(starts[meeting], self._capacity) - gap_starts
-        tightest = np.where(gaps >= size, gaps, self._capacity + 1).argmin()
-        return int(gap_starts[tightest]) if gaps[tightest] >= size else None
+        wide_enough = np.flatnonzero(gaps >= size)
+        if not len(wide_enough):
+            return None
+        if self._from_top:
+            return int(gap_starts[wide_enough[-1]] + gaps[wide_enough[-1]]) - size
+        return int(gap_starts[wide_enough[gaps[wide_enough].argmin()]])

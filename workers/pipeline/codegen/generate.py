@@ -1,5 +1,6 @@
 """A proposal to a compiled file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -7,23 +8,18 @@ from msgspec import Struct
 from workers.npu.cost.system import ARENA
 from workers.npu.emit.stream import emit
 from workers.npu.weights.codec import WeightReader
-from workers.pipeline.cascade.plans import Plan
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.weights import WeightEncoder
 from workers.pipeline.codegen.commands import Linker
 from workers.pipeline.codegen.kernels import kernels_of
 from workers.pipeline.codegen.memory_map import Addresses, MemoryMap, buffers_of
 from workers.pipeline.codegen.package import package
-from workers.pipeline.codegen.schedule import Schedule, Step, schedule_of
+from workers.pipeline.codegen.schedule import Outline, Step, schedule_of
 from workers.pipeline.codegen.transfers import TransferPlanner
 
 
 class Proposal(Struct, frozen=True):
-    """Plans that cover a program, and the addresses that they were given."""
-
-    plans: tuple[Plan, ...]
-    saving_from: int
-    reserves_weights: bool  # otherwise weights are copied only where memory happens to be free
+    outline: Outline
     addresses: Addresses
 
 
@@ -34,17 +30,10 @@ class Generated:
     fast_bytes: list[int]  # in use at each
 
 
-def spelt_out(plans: tuple[Plan, ...], saving_from: int, reserves_weights: bool, pricer: Pricer) -> Schedule:
-    schedule = schedule_of(plans, saving_from, pricer)
-    if not reserves_weights:
-        schedule.reservations.clear()
-    return schedule
-
-
-def generate(lowering: bytes, proposal: Proposal, capacity: int, pricer: Pricer) -> Generated:
-    """Weights are prefetched into fast memory of up to `capacity` bytes."""
+def generate(lowering: bytes, proposal: Proposal, capacities: Sequence[int], pricer: Pricer) -> Generated:
+    """Weights are prefetched into fast memory of whichever of those sizes gives fewest cycles."""
     program, system = pricer.program, pricer.system
-    schedule = spelt_out(proposal.plans, proposal.saving_from, proposal.reserves_weights, pricer)
+    schedule = schedule_of(proposal.outline, pricer)
     memory = MemoryMap(buffers_of(schedule, program, system), proposal.addresses)
     steps = {position: step for position, step in enumerate(schedule.steps) if isinstance(step, Step)}
     owners = {step.weights: step.part for step in steps.values() if step.weights}
@@ -56,7 +45,8 @@ def generate(lowering: bytes, proposal: Proposal, capacity: int, pricer: Pricer)
     planner = TransferPlanner(
         schedule, memory, kernels, {piece: len(each.data) for piece, each in encoded.items()}, system
     )
-    transfers = planner.plan(capacity)
+    attempts = (planner.plan(capacity, from_top) for capacity in capacities for from_top in (False, True))
+    transfers = min(attempts, key=lambda each: (each.cycles, each.fast_bytes))
     linker = Linker(program, planner, encoded)
     streams = [emit(commands, program.accelerator) for commands in linker.streams(transfers)]
     sizes = {ARENA: memory.sizes[ARENA]} | {system.fast_region: transfers.fast_bytes}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.npu.cost.system import ARENA, System
-from workers.pipeline.codegen.allocate import allocate, live_bytes, peak_of
+from workers.pipeline.codegen.allocate import live_bytes, peak_of
 from workers.pipeline.codegen.liveness import Life, steady_life, tensor_lives
 from workers.pipeline.codegen.schedule import Schedule
 from workers.pipeline.lower.parts import Integers, Program
@@ -40,15 +40,9 @@ def buffers_of(schedule: Schedule, program: Program, system: System) -> dict[int
     return buffers
 
 
-def place(buffers: RegionBuffers, schedule: Schedule, goal: int, moves: int) -> list[int]:
-    low = {index for index, tensor in enumerate(buffers.tensors) if tensor in schedule.low_tensors}
-    least = int(live_bytes(buffers.lives, len(schedule.steps)).max())
-    return allocate(buffers.lives, low, max(goal, least, *(life.size for life in buffers.lives)), moves)
-
-
 class MemoryMap:
     def __init__(self, buffers: dict[int, RegionBuffers], addresses: Addresses) -> None:
-        self._buffers, self._addresses = buffers, addresses
+        self._buffers, self.addresses = buffers, addresses
         self.sizes = {region: peak_of(each.lives, addresses[region]) for region, each in buffers.items()}
         self.tensor_addresses = {
             tensor: address
@@ -57,7 +51,7 @@ class MemoryMap:
         }
 
     def reservation_addresses(self, region: int) -> list[int]:
-        return self._addresses[region][len(self._buffers[region].tensors) :]
+        return self.addresses[region][len(self._buffers[region].tensors) :]
 
     def tensor_bytes(self, region: int, steps: int) -> Integers:
         """Live at each step."""
@@ -67,7 +61,7 @@ class MemoryMap:
     def tensor_boxes(self, region: int) -> Boxes:
         buffers = self._buffers[region]
         boxes = [np.empty((4, 0), np.int64)]
-        for _, life, address in zip(buffers.tensors, buffers.lives, self._addresses[region], strict=False):
+        for _, life, address in zip(buffers.tensors, buffers.lives, self.addresses[region], strict=False):
             changes = np.flatnonzero((np.diff(life.starts) != 0) | (np.diff(life.ends) != 0)) + 1
             firsts, stops = np.append(0, changes), np.append(changes, len(life.starts))
             starts, ends = life.starts[firsts], life.ends[firsts]

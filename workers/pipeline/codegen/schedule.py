@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from workers.npu.accelerators import Shape
 from workers.pipeline.cascade.chains import Group, overwriting_pair, typical_height
 from workers.pipeline.cascade.plans import Plan, holds_weights
@@ -40,10 +42,24 @@ class Schedule:
     # Tensors that belong at the low end of memory. An input and the output that overwrites it lie at opposite
     # ends, and plans run top-down and bottom-up by turns, or a chain of them would creep through memory.
     low_tensors: set[int] = field(default_factory=set)
+    sweeps: dict[int, int] = field(default_factory=dict)  # for each plan that overwrites, its first step
 
 
-def schedule_of(plans: tuple[Plan, ...], saving_from: int, pricer: Pricer) -> Schedule:
-    return _Speller(pricer, saving_from).spell(plans)
+class Outline(Struct, frozen=True):
+    """All the choices behind a schedule."""
+
+    plans: tuple[Plan, ...]
+    saving_from: int
+    # The starts of the plans whose output stays at the same end of memory as the input that it overwrites.
+    staying: tuple[int, ...] = ()
+    reserves_weights: bool = True  # otherwise they are copied only where memory happens to be free
+
+
+def schedule_of(outline: Outline, pricer: Pricer) -> Schedule:
+    schedule = _Speller(pricer, outline.saving_from).spell(outline)
+    if not outline.reserves_weights:
+        schedule.reservations.clear()
+    return schedule
 
 
 class _Speller:
@@ -52,15 +68,17 @@ class _Speller:
         self._schedule = Schedule(whole_storage(self._program, self._system, saving_from))
         self._cascades = 0
 
-    def spell(self, plans: tuple[Plan, ...]) -> Schedule:
+    def spell(self, outline: Outline) -> Schedule:
         low = self._schedule.low_tensors
-        for plan in plans:
+        for plan in outline.plans:
             nodes = self._program.nodes[plan.start : plan.stop]
             touched = {use.tensor for node in nodes for use in node.uses}
             pair = overwriting_pair(self._program, touched, plan.start, plan.stop)
-            bottom_up = pair is not None and pair[0] in low
+            bottom_up = pair is not None and (pair[0] in low) != (plan.start in outline.staying)
             if pair and not bottom_up:
                 low.add(pair[1])
+            if pair and plan.stripes:
+                self._schedule.sweeps[plan.start] = len(self._schedule.steps)
             if plan.stripes:
                 self._add_striped(plan, bottom_up)
                 continue

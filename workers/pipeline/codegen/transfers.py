@@ -12,8 +12,7 @@ from workers.npu.commands import INTERNAL, Kernel, Span
 from workers.npu.cost.kernels import Cost, kernel_costs
 from workers.npu.cost.system import CONSTANTS, System
 from workers.npu.cost.timeline import Timeline
-from workers.pipeline.cascade.blocks import KERNEL_COMMAND_BYTES
-from workers.pipeline.cascade.pricing import is_worth_buffering
+from workers.pipeline.cascade.blocks import KERNEL_COMMAND_BYTES, contention
 from workers.pipeline.cascade.weights import Slice
 from workers.pipeline.codegen.free_space import FreeSpace
 from workers.pipeline.codegen.memory_map import MemoryMap
@@ -82,8 +81,8 @@ class TransferPlanner:
         )
         self.busy_before = [0, *accumulate(bodies)]
 
-    def plan(self, capacity: int) -> Transfers:
-        return _Playback(self, max(capacity, self.memory.sizes[self.system.fast_region])).run()
+    def plan(self, capacity: int, from_top: bool = False) -> Transfers:
+        return _Playback(self, max(capacity, self.memory.sizes[self.system.fast_region]), from_top).run()
 
     def _reading(self, region: int, positions: list[int]) -> list[Kernel]:
         kernels = []
@@ -97,10 +96,10 @@ class TransferPlanner:
 
 
 class _Playback:
-    def __init__(self, planner: TransferPlanner, capacity: int) -> None:
+    def __init__(self, planner: TransferPlanner, capacity: int, from_top: bool) -> None:
         self._planner, self._system, self._steps = planner, planner.system, planner.schedule.steps
         self._timeline = Timeline(planner.system)
-        self._space = FreeSpace(planner.boxes, capacity, 2 * planner.load_count)
+        self._space = FreeSpace(planner.boxes, capacity, 2 * planner.load_count, from_top)
         self._transfers = Transfers()
         self._started: dict[Load, int] = {}  # each load's place in the DMA queue
         self._finished = 0  # how many a wait has covered
@@ -108,7 +107,7 @@ class _Playback:
         self._stream_end = 0
         self._tables = deque(planner.tables)
         self._weights: deque[WeightLoad] = deque()
-        if is_worth_buffering(self._system):
+        if self._system.buffers_weights:
             self._weights += weight_loads(planner.schedule, planner.homes, planner.sizes, self._space)
 
     def run(self) -> Transfers:
@@ -165,9 +164,10 @@ class _Playback:
 
     def _pays(self, load: WeightLoad, position: int) -> bool:
         planner = self._planner
-        saved = sum(
-            planner.costs[step].direct.body - planner.costs[step].buffered.body for step in load.steps
-        )
+        saved = 0.0
+        for direct, buffered in (planner.costs[step] for step in load.steps):
+            port = direct.port1 if self._system.port_of(CONSTANTS) else direct.port0
+            saved += direct.body + contention(direct.body, port) - buffered.body
         lead = (
             planner.busy_before[load.steps[0]] - planner.busy_before[position] + self._timeline.kernel_backlog
         )

@@ -55,9 +55,9 @@ class _Context(NamedTuple):
 
 
 def farm_candidate(
-    lowered: Lowered, proposal: Proposal, capacity: int, pricer: Pricer, target: Target
+    lowered: Lowered, proposal: Proposal, capacities: Sequence[int], pricer: Pricer, target: Target
 ) -> Candidate:
-    generated = generate(lowered.build.file, proposal, capacity, pricer)
+    generated = generate(lowered.build.file, proposal, capacities, pricer)
     steps = generated.steps
     contexts = [
         _Context(step.part.source, used, step.cascade)

@@ -13,10 +13,11 @@ from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.search import Cover, Floats, PlanTable
 from workers.pipeline.cascade.storage import saving_thresholds
 from workers.pipeline.cascade.weights import expected_bytes, streams_of
-from workers.pipeline.codegen.generate import Proposal, spelt_out
+from workers.pipeline.codegen.fitting import Effort, Fitted, fit
+from workers.pipeline.codegen.generate import Proposal
 from workers.pipeline.codegen.kernels import kernels_of
-from workers.pipeline.codegen.memory_map import MemoryMap, buffers_of, place
-from workers.pipeline.codegen.schedule import Schedule, Step
+from workers.pipeline.codegen.memory_map import MemoryMap
+from workers.pipeline.codegen.schedule import Outline, Schedule, Step
 from workers.pipeline.codegen.transfers import TransferPlanner
 from workers.pipeline.lower.lift import ALIGNMENT
 
@@ -24,7 +25,8 @@ _BUDGETS = 20
 _FEWEST_BUDGETS = 4
 _NODE_VISITS = 60_000  # budgets times nodes: very long programs get fewer budgets
 _CROWDING = 1.7  # budgets lie closer together near the smallest, where a few bytes change most
-_MOVES, _MOVES_FOR_SMALLEST = 600, 5000
+_EFFORT = Effort(moves=500, turns=3)
+_EFFORT_FOR_SMALLEST = Effort(moves=2000, turns=5)
 
 
 class Point(Struct, frozen=True):
@@ -66,10 +68,12 @@ def search_front(pricer: Pricer, cache_size: int | None) -> Front:
     for candidate in candidates:
         by_plans.setdefault((candidate.cover.plans, candidate.saving_from), []).append(candidate)
     for alike in by_plans.values():
-        smallest = alike[0].cover.fast_bytes <= budgets[0]
-        for proposal, transfers in _realisations(alike[0], smallest, pricer):
-            points += dict.fromkeys(_point(len(proposals), transfers, each.budget) for each in alike)
-            proposals.append(proposal)
+        smallest = alike[0].cover.fast_bytes <= int(budgets[0])
+        capacities = [0] * smallest + [each.budget for each in alike]
+        for fitted in _realisations(alike[0], smallest, pricer):
+            transfers = _transfer_planner(fitted.schedule, fitted.memory, pricer)
+            points += dict.fromkeys(_point(len(proposals), transfers, each) for each in capacities)
+            proposals.append(Proposal(fitted.outline, fitted.memory.addresses))
     points.sort(key=lambda point: (point.fast_bytes, point.arena_bytes, point.cycles))
     return Front(tuple(proposals), tuple(points))
 
@@ -77,7 +81,7 @@ def search_front(pricer: Pricer, cache_size: int | None) -> Front:
 def _budgets(least: int, cache_size: int | None, pricer: Pricer) -> Floats:
     """From the least that might do, to enough for every tensor whole beside all of the weights."""
     program = pricer.program
-    weights = {streams_of(part) for part in program.parts()} if pricer.buffers_weights else set()
+    weights = {streams_of(part) for part in program.parts()} if pricer.system.buffers_weights else set()
     most = int(program.live_bytes([tensor.size for tensor in program.tensors]).max())
     most += int(1.1 * sum(span.length for streams in weights for span in streams))
     crowding = _CROWDING
@@ -114,24 +118,17 @@ def _leanest(tables: list[PlanTable], budget: float) -> Iterator[_Candidate]:
             yield _Candidate(cover, table.saving_from, int(budget))
 
 
-def _realisations(
-    candidate: _Candidate, smallest: bool, pricer: Pricer
-) -> Iterator[tuple[Proposal, TransferPlanner]]:
-    """With room reserved for weights, and also without if that makes the allocation miss its budget."""
-    cover, system = candidate.cover, pricer.system
-    goals = {ARENA: cover.slow_bytes} | {system.fast_region: 0 if smallest else candidate.budget}
-    for reserves_weights in (True, False):
-        schedule = spelt_out(cover.plans, candidate.saving_from, reserves_weights, pricer)
-        buffers = buffers_of(schedule, pricer.program, system)
-        moves = _MOVES_FOR_SMALLEST if smallest else _MOVES
-        addresses = {region: place(each, schedule, goals[region], moves) for region, each in buffers.items()}
-        memory = MemoryMap(buffers, addresses)
-        yield (
-            Proposal(cover.plans, candidate.saving_from, reserves_weights, addresses),
-            _transfer_planner(schedule, memory, pricer),
-        )
-        if memory.sizes[system.fast_region] <= candidate.budget or not schedule.reservations:
-            return
+def _realisations(candidate: _Candidate, smallest: bool, pricer: Pricer) -> Iterator[Fitted]:
+    """With room reserved for weights. The smallest comes also without, if that makes it smaller."""
+    cover, fast = candidate.cover, pricer.system.fast_region
+    goals = {ARENA: cover.slow_bytes} | {fast: 0 if smallest else candidate.budget}
+    effort = _EFFORT_FOR_SMALLEST if smallest else _EFFORT
+    reserving = fit(Outline(cover.plans, candidate.saving_from), goals, effort, pricer)
+    yield reserving
+    if smallest and reserving.schedule.reservations:
+        bare = fit(Outline(cover.plans, candidate.saving_from, reserves_weights=False), goals, effort, pricer)
+        if bare.memory.sizes[fast] < reserving.memory.sizes[fast]:
+            yield bare
 
 
 def _point(proposal: int, planner: TransferPlanner, capacity: int) -> Point:

@@ -10,7 +10,6 @@ from workers.npu.workload import Workload
 from workers.pipeline.cascade.blocks import signature_of
 from workers.pipeline.cascade.in_place import merged_in_place
 from workers.pipeline.cascade.order import reordered
-from workers.pipeline.cascade.pricing import is_worth_buffering
 from workers.pipeline.cascade.weights import WeightEncoder, WeightProfiles
 from workers.pipeline.graph.compiled import npu_operators
 from workers.pipeline.graph.read import read_model
@@ -53,7 +52,7 @@ def program_of(lowered: Lowered, system: System, keep_input: bool) -> Program:
 
 
 def weight_profiles(lowered: Lowered, system: System) -> WeightProfiles:
-    if not is_worth_buffering(system):
+    if not system.buffers_weights:
         return {}
     with WeightReader(system.accelerator) as reader:
         return WeightEncoder(lift(lowered.build), reader).profiles()

@@ -15,6 +15,7 @@ _SHARES = (1.0, 0.95, 0.85, 0.7, 0.5, 0.3)
 _FEATURES = ("Cascading", "WeightBuffering", "ReuseIFM")
 _U85_FEATURES = ("Grouping", "FWD", "Sparsity", "FMStaging")
 _KERNEL_BYTES = (40, 100, 200)  # of commands: at least, typically and at most
+_MOST_ORDERS = 3
 _WORTH_MORE_MEMORY = 1.005  # the least gain in cycles for which a larger point is preferred
 
 
@@ -22,7 +23,7 @@ class Order(NamedTuple):
     """For the code generator."""
 
     proposal: int
-    capacity: int
+    capacities: tuple[int, ...]  # of fast memory, to try prefetching with
 
 
 def vela_options(budget: Budget, default: Footprint, thorough: bool) -> list[VelaOptions]:
@@ -44,57 +45,56 @@ def vela_options(budget: Budget, default: Footprint, thorough: bool) -> list[Vel
     return [each for each in dict.fromkeys(options) if each not in STOCK_OPTIONS]
 
 
-def orders(points: Sequence[Point], budget: Budget, goal: Goal, weight_bytes: int) -> list[Order]:
-    """If no point fits, the smallest, so that the user learns how near it came."""
-    found: list[Order] = []
-    for kernel_bytes in _KERNEL_BYTES:
-        flash = {point: weight_bytes + point.kernels * kernel_bytes for point in points}
-        room = {point: budget.fast_bytes(flash[point]) for point in points}
-        fitting = [
-            point
-            for point in points
-            if _within(point.least_fast_bytes, room[point]) and _within(flash[point], budget.limits.flash)
-        ]
-        if not fitting:
-            continue
-        if goal == "sram":
-            in_sram = (
-                budget.target.is_sram(budget.target.const_port) and not budget.target.has_dedicated_cache
-            )
-            chosen = [
-                min(fitting, key=lambda point: (point.arena_bytes + flash[point] * in_sram, point.cycles))
-            ]
-        else:
-            chosen = _quickest(fitting, room)
-        for point in chosen:
-            limit = room[point]
-            spare = goal == "cycles" and limit is not None and any(each.fast_bytes > limit for each in points)
-            found.append(
-                Order(
-                    point.proposal,
-                    limit if limit is not None and (spare or point.fast_bytes > limit) else point.fast_bytes,
-                )
-            )
+def orders(points: Sequence[Point], budget: Budget, goal: Goal, constant_bytes: int) -> list[Order]:
+    """If no point fits, the nearest, so that the user learns how near it came.
+
+    A stream's length is known only once it is emitted, so the choice is made for short, usual and long ones.
+    """
+    found = [
+        order
+        for kernel_bytes in _KERNEL_BYTES
+        for order in _orders(
+            points, budget, goal, {each: constant_bytes + each.kernels * kernel_bytes for each in points}
+        )
+    ]
     if not found:
-        over_flash = not _within(weight_bytes + points[0].kernels * _KERNEL_BYTES[-1], budget.limits.flash)
-        nearest = [points[0], *([min(points, key=lambda point: point.kernels)] if over_flash else [])]
-        found = [Order(point.proposal, point.fast_bytes) for point in nearest]
+        nearest = [points[0]]
+        if budget.limits.flash is not None:
+            nearest.append(min(points, key=lambda point: point.kernels))
+        found = [Order(point.proposal, (point.fast_bytes,)) for point in nearest]
     return list(dict.fromkeys(found))
+
+
+def _orders(points: Sequence[Point], budget: Budget, goal: Goal, flash: dict[Point, int]) -> list[Order]:
+    room = {point: budget.fast_bytes(flash[point]) for point in points}
+    fitting = [
+        point
+        for point in points
+        if _within(point.least_fast_bytes, room[point]) and _within(flash[point], budget.limits.flash)
+    ]
+    if not fitting:
+        return []
+    inside = [point for point in fitting if _within(point.fast_bytes, room[point])]
+    if goal == "sram":
+        counts_flash = budget.target.is_sram(budget.target.const_port)
+        best = min(fitting, key=lambda point: (point.arena_bytes + flash[point] * counts_flash, point.cycles))
+        return [Order(best.proposal, (best.fast_bytes if best in inside else best.least_fast_bytes,))]
+
+    fewest = min((point.cycles for point in inside), default=float("inf"))
+    chosen = [point for point in inside if point.cycles <= fewest * _WORTH_MORE_MEMORY][:1]
+    quicker = [point for point in points if point.cycles * _WORTH_MORE_MEMORY < fewest]
+    if not quicker:
+        return [Order(chosen[0].proposal, (chosen[0].fast_bytes,))]
+    # More memory helps, so the neighbours on both sides are tried with all that there is.
+    chosen += [point for point in quicker if point in fitting][:1] + sorted(
+        inside, key=lambda each: each.cycles
+    )
+    capacities: dict[int, tuple[int, ...]] = {}
+    for point in chosen:
+        limit = room[point] or 0
+        capacities.setdefault(point.proposal, (point.fast_bytes, limit) if point in inside else (limit,))
+    return [Order(*each) for each in capacities.items()][:_MOST_ORDERS]
 
 
 def _within(size: int, limit: int | None) -> bool:
     return limit is None or size <= limit
-
-
-def _quickest(fitting: list[Point], room: dict[Point, int | None]) -> list[Point]:
-    """The best that was tried within the room, and the nearest that were tried with more or with less."""
-    inside = [point for point in fitting if _within(point.fast_bytes, room[point])]
-    fewest = min((point.cycles for point in inside), default=0)
-    best = [point for point in inside if point.cycles <= fewest * _WORTH_MORE_MEMORY][:1]
-    beyond = [point for point in fitting if point not in inside and (not inside or point.cycles < fewest)]
-    if all(limit is None for limit in room.values()):
-        return best
-    others = sorted(
-        (point for point in inside if point.proposal != best[0].proposal), key=lambda point: point.cycles
-    )
-    return best + (beyond[:1] + others)[:2]

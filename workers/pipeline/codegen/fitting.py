@@ -1,0 +1,60 @@
+"""Finding the directions and addresses that bring a cover of plans within the memory that it was planned for."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.codegen.allocate import allocate, live_bytes
+from workers.pipeline.codegen.memory_map import MemoryMap, buffers_of
+from workers.pipeline.codegen.schedule import Outline, Schedule, schedule_of
+
+
+class Effort(NamedTuple):
+    moves: int  # of the allocator
+    turns: int  # of a plan's direction
+
+
+class Fitted(NamedTuple):
+    outline: Outline
+    schedule: Schedule
+    memory: MemoryMap
+    overflow: int  # bytes past the goals
+    crowded_step: int  # where the highest buffer is first used
+
+
+def fit(outline: Outline, goals: Mapping[int, int], effort: Effort, pricer: Pricer) -> Fitted:
+    """A plan that overwrites its input can run either way, which leaves its output in different places."""
+    best = _allocated(outline, goals, effort.moves, pricer)
+    tried: set[int] = set()
+    for _ in range(effort.turns):
+        untried = {start: step for start, step in best.schedule.sweeps.items() if start not in tried}
+        if not untried or not best.overflow:
+            break
+        start = min(untried, key=lambda each: abs(untried[each] - best.crowded_step))
+        tried.add(start)
+        turned = replace(best.outline, staying=(*best.outline.staying, start))
+        best = min(best, _allocated(turned, goals, effort.moves, pricer), key=lambda each: each.overflow)
+    return best
+
+
+def _allocated(outline: Outline, goals: Mapping[int, int], moves: int, pricer: Pricer) -> Fitted:
+    schedule = schedule_of(outline, pricer)
+    regions = buffers_of(schedule, pricer.program, pricer.system)
+    addresses, overflow, crowded_step = {}, 0, 0
+    for region, buffers in regions.items():
+        lives = buffers.lives
+        # Weights go on top, where the memory that they leave joins what is free for prefetching.
+        tiers = [int(tensor not in schedule.low_tensors) for tensor in buffers.tensors]
+        tiers += [2] * (len(lives) - len(tiers))
+        least = max([int(live_bytes(lives, len(schedule.steps)).max()), *(life.size for life in lives)])
+        goal = max(goals[region], least)
+        addresses[region] = allocate(lives, tiers, goal, moves)
+        ends = (
+            (address + life.size, life.first) for life, address in zip(lives, addresses[region], strict=True)
+        )
+        end, step = max(ends, default=(0, 0))
+        if end > goal:
+            overflow, crowded_step = overflow + end - goal, step
+    return Fitted(outline, schedule, MemoryMap(regions, addresses), overflow, crowded_step)
