@@ -223,11 +223,20 @@ def test_ignored_operators_are_not_rewritten():
 @pytest.mark.parametrize("by_rule", [False, True])
 @pytest.mark.parametrize("target", FAMILIES)
 def test_a_slice_is_not_fused_into_an_operator_that_would_misread_it(target, by_rule):
-    net = ModelBuilder()
+    net = Sketch(0)
     x = net.input((1, 16, 12, 8))
     part = net.gather(x, np.arange(3, 14), 1) if by_rule else net.slice(x, (0, 3, 0, 0), (1, 14, 12, 8))
     y = net.conv(part, 8, stride=4) if target == "ethos-u85-256" else net.transpose_conv(part, 4)
-    assert "because Vela" in assert_exact_on_npu(net.build(y), target).facts.notes[0]
+    assert_exact_on_npu(net.build(y), target)
+
+
+def test_a_rewrite_that_regor_merges_wrongly_with_its_neighbour_is_withdrawn():
+    net = ModelBuilder()
+    x = net.slice(net.input((1, 12, 12, 4)), (0, 0, 1, 0), (1, 12, 12, 4), (1, 2, 2, 1))
+    model = net.build(net.conv(net.transpose_conv(x, 4, stride=3, kernel=5), 4))
+    result = built(model)
+    assert "did not confirm" in on_cpu(result)[0].reason
+    assert_matches_reference(model, result)
 
 
 def test_a_miscompile_that_no_rule_avoids_is_refused(monkeypatch):

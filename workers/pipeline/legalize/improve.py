@@ -6,12 +6,14 @@ from functools import partial
 from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
+from workers.pipeline.graph.flow import region
 from workers.pipeline.graph.model import Operator
 from workers.pipeline.legalize.draft import Draft, apply_patches
 from workers.pipeline.legalize.exactness import same_when_simulated
 from workers.pipeline.legalize.folding import Folding
 from workers.pipeline.legalize.rewriting import Rewriter
 from workers.pipeline.legalize.rules import RULES, table
+from workers.pipeline.legalize.seams import seams
 from workers.pipeline.lower.regor import RegorError
 from workers.pipeline.partition.trial import Trial
 
@@ -23,24 +25,25 @@ class Improver:
         self._trial = trial
         self._target = target
         self._vela = vela
+        self._rewriter = Rewriter(draft, target, vela)
         self._judged: set[tuple[Operator, ...]] = set()
 
     def run(self) -> Trial:
         folding = Folding(self._draft.model.main)
         if folding.helps(self._refused()):
             self._attempt(lambda: folding.apply(self._draft))
-        rewriter = Rewriter(self._draft, self._target, self._vela)
-        self._avoid_miscompiles(rewriter)
+        rewriter = self._rewriter
+        self._avoid_miscompiles()
         if not self._attempt(lambda: rewriter.rewrite(self._refused(), RULES)) and rewriter.made_tables:
             others = [rule for rule in RULES if rule is not table.RULE]
             self._attempt(lambda: rewriter.rewrite(self._refused(), others))
-        self._avoid_miscompiles(rewriter)
+        self._avoid_miscompiles()
         return self._trial
 
-    def _avoid_miscompiles(self, rewriter: Rewriter) -> None:
+    def _avoid_miscompiles(self) -> None:
         """A rewrite can end in a slice, and so put the operator after it under suspicion."""
-        while wrong := self._miscompiled(rewriter):
-            self._attempt(partial(rewriter.rewrite, wrong, RULES))
+        while wrong := self._miscompiled():
+            self._attempt(partial(self._rewriter.rewrite, wrong, RULES))
             for operator, fault in wrong.items():
                 what = f"{operator.kind} {operator.name!r}"
                 if operator in self._trial.suspects or operator in self._draft.sources:
@@ -50,10 +53,11 @@ class Improver:
                     )
                 self._draft.notes.append(f"Rewrote {what}, because Vela {fault}.")
 
-    def _miscompiled(self, rewriter: Rewriter) -> dict[Operator, str]:
+    def _miscompiled(self) -> dict[Operator, str]:
         wrong = {}
         for operator, (fault, context) in self._trial.suspects.items():
-            if tuple(context) not in self._judged and not rewriter.is_compiled_right(context):
+            alone = region(context, operator.outputs)
+            if tuple(context) not in self._judged and not self._rewriter.is_compiled_right(alone):
                 wrong[operator] = fault
             self._judged.add(tuple(context))
         return wrong
@@ -85,8 +89,11 @@ class Improver:
         before = self._trial
         if len(after.refused) >= len(before.refused) and before.suspects.keys() <= after.suspects.keys():
             return "the CPU had no less to do"
-        patches = self._draft.patches
-        # No reference kernel sees a patch, so compare with the build that ran those operators on the CPU.
-        if patches and not same_when_simulated(before.file, apply_patches(after.file, patches)):
-            return "simulating the whole model did not confirm it"
-        return None
+        draft = self._draft
+        if draft.patches:
+            # No reference kernel sees a patch, so compare with the build that ran those operators on the CPU.
+            is_confirmed = same_when_simulated(before.file, apply_patches(after.file, draft.patches))
+        else:
+            regions = (seams(graph, draft, after.refused) for graph in draft.model.subgraphs)
+            is_confirmed = all(map(self._rewriter.is_compiled_right, filter(None, regions)))
+        return None if is_confirmed else "simulating it in its place in the model did not confirm it"

@@ -60,15 +60,17 @@ class Rewriter:
             graph.operators = operators
         return len(self._draft.replaced) > known
 
-    def is_compiled_right(self, operators: list[Operator]) -> bool:
-        """Whether Regor's build of these alone is within a rounding of the reference kernels."""
-        alone = region(operators, operators[-1].outputs)
+    def is_compiled_right(self, alone: Subgraph) -> bool:
+        """Whether Regor's build of a region is within a rounding of the reference kernels."""
         samples = [random_sample([*map(TensorSpec.of, alone.inputs)], seed=0)]
         try:
             actual, expected = simulate(self._compile(alone).file, samples), run_region(alone, samples)
         except (ModelError, NpuError):
             return False
-        return bool(np.allclose(actual[0][0].astype(int), expected[0][0], rtol=0, atol=1))
+        pairs = zip(actual[0], expected[0], strict=True)
+        return all(
+            np.allclose(ours.ravel().astype(int), theirs.ravel(), rtol=0, atol=1) for ours, theirs in pairs
+        )
 
     def _compile(self, graph: Subgraph) -> Trial:
         model = Model([graph])

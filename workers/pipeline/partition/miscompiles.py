@@ -9,7 +9,7 @@ from farm.spec.target import Target
 from workers.pipeline.graph.model import Operator, Tensor
 
 _SLICES = ("SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK")
-_VIEWS = (*_SLICES, "RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+VIEWS = (*_SLICES, "RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _WINDOWED = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "CONV_2D", "DEPTHWISE_CONV_2D")
 
 
@@ -24,7 +24,7 @@ def suspects(on_npu: list[Operator], target: Target) -> Iterator[tuple[Operator,
     views: dict[Tensor, list[Operator]] = {}  # the slices and reshapes that lead up to a tensor
     for operator in on_npu:
         context = [*next((views[each] for each in operator.inputs if each in views), ()), operator]
-        if operator.kind in _VIEWS:
+        if operator.kind in VIEWS:
             views.update(dict.fromkeys(operator.outputs, context))
         elif fault := _fault(operator, target.family == "u85", any(each.kind in _SLICES for each in context)):
             yield operator, Suspect(fault, context)
