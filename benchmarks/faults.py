@@ -17,22 +17,11 @@ from farm import Farm
 from farm.api.building import build_request
 from farm.spec.options import BuildOptions, TuneOptions
 from farm.spec.request import Model
-from farm.targets import named_target
+from farm.targets import ACCELERATORS, named_target
 from tests.support.faults import run_with_faults
 from tests.support.services import Postgres, Redis
 
-BUILD_TARGETS = (
-    "u55-32",
-    "u55-64",
-    "u55-128",
-    "u55-256",
-    "u65-256",
-    "u65-512",
-    "u85-128",
-    "u85-256",
-    "u85-512",
-)
-LARGEST_MODEL_BYTES = 400_000
+LARGEST_MODEL_BYTES = 800_000
 
 
 def main() -> None:
@@ -48,9 +37,9 @@ def main() -> None:
         return [model for model in models if len(model.data) < LARGEST_MODEL_BYTES]
 
     requests = [
-        build_request(model, named_target(f"ethos-{target}"), BuildOptions())
+        build_request(model, named_target(target), BuildOptions())
         for model in small()
-        for target in BUILD_TARGETS
+        for target in ACCELERATORS
     ]
     u55 = named_target("ethos-u55-128")
     requests += [build_request(model, u55, TuneOptions()) for model in small(tuning_set="yes")]

@@ -8,7 +8,7 @@ Run one of:
 
 import argparse
 import itertools
-import os
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -27,6 +27,7 @@ from tests.support.services import Postgres, Redis, wait_until
 from tests.support.toy_jobs import toy
 
 WAIT_SECONDS = 0.01
+RUN_UP, STRETCH = 500, 1000  # in jobs
 
 
 @contextmanager
@@ -42,65 +43,73 @@ def new_cluster() -> Iterator[tuple[Cluster, Postgres]]:
         yield cluster, postgres
 
 
-def cpu_seconds(pid: int) -> float:
-    """Of a process and all below it, living or waited for."""
-    root = psutil.Process(pid)
-    return sum(sum(process.cpu_times()[:4]) for process in [root, *root.children(recursive=True)])
+def cpu_seconds(*roots: psutil.Process) -> float:
+    """Of these processes and their children, living or waited for."""
+    pids = {root.pid for root in roots}
+    family = (each.info for each in psutil.process_iter(["pid", "ppid", "cpu_times"]))
+    return sum(sum(each["cpu_times"][:4]) for each in family if pids & {each["pid"], each["ppid"]})
 
 
 def tunes(models: list[Path]) -> None:
     seconds = []
     for count in (1, 2):
         with new_cluster() as (cluster, _):
-            cluster.workers(count)
-            start, cpu = time.perf_counter(), cpu_seconds(os.getpid())
+            started = cluster.workers(count)
+            start, cpu = time.perf_counter(), cpu_seconds(*started)
             results = cluster.farm.tune(models, "ethos-u55-128")
             seconds.append(time.perf_counter() - start)
             assert all(result.status == "ok" for result in results), [result.error for result in results]
             print(
                 f"{count} workers: {len(results)} tunes, {len(cluster.farm.jobs(results[0].batch))} jobs, "
-                f"{seconds[-1]:.1f} s, {cpu_seconds(os.getpid()) - cpu:.1f} s of CPU",
+                f"{seconds[-1]:.1f} s, {cpu_seconds(*started) - cpu:.1f} s of CPU",
                 flush=True,
             )
     print(f"Two workers give {seconds[0] / seconds[1]:.2f}x the throughput of one.")
 
 
-def queue(workers: int, seconds: int) -> None:
-    """Each worker is a whole `farm worker` with its child. The queue is topped up as they empty it."""
+def queue(workers: int) -> None:
+    """Each worker is a whole `farm worker` with its child. Rates are read from the store's own times."""
     with new_cluster() as (cluster, postgres):
         farm, numbers = cluster.farm, itertools.count()
 
         def add(count: int) -> int:
+            """In one transaction, so that none is claimed until all are there."""
             jobs = [toy("sleep", f"{WAIT_SECONDS}{next(numbers):012}") for _ in range(count)]
             with farm.store.write(idle_seconds=600) as db:
                 return submit(db, farm.toolchain, jobs)
 
-        def committed() -> int:
+        def count_attempts() -> int:
             with farm.store.read() as db:
-                return db.execute(select(func.count()).where(attempts.c.ending == "ok")).scalar_one()
+                return db.execute(select(func.count()).select_from(attempts)).scalar_one()
 
-        def measure(length: int) -> None:
-            parts = {"the database": [postgres.process.pid], "the workers": [each.pid for each in started]}
-            cpu = {name: sum(map(cpu_seconds, pids)) for name, pids in parts.items()}
-            first = replaced = committed()
-            start = time.perf_counter()
-            while time.perf_counter() - start < seconds:
+        def seconds_for_a_stretch(first: int) -> float:
+            """From the first commit after the workers are all under way, to STRETCH commits later."""
+            while count_attempts() <= first + RUN_UP + STRETCH:
                 time.sleep(1)
-                if taken := committed() - replaced:
-                    add(taken)
-                    replaced += taken
-            jobs = committed() - first
-            print(f"{length:,} queued: {jobs / (time.perf_counter() - start):.0f} jobs a second")
-            for name, pids in parts.items():
-                spent = sum(map(cpu_seconds, pids)) - cpu[name]
-                print(f"  {spent / jobs * 1000:.2f} ms of CPU a job in {name}", flush=True)
+            ends = select(attempts.c.ended_at).order_by(attempts.c.ended_at).offset(first + RUN_UP)
+            with farm.store.read() as db:
+                start, *_, end = db.scalars(ends.limit(STRETCH + 1))
+            return (end - start).total_seconds()
 
         started = cluster.workers(workers)
-        while not all(worker.children() for worker in started):
+        for _ in range(2):  # so that every worker has its child
             farm.wait(add(10 * workers))
-        for length, more in ((1000, 1000), (100_000, 99_000)):
-            add(more)  # one transaction, so nothing is claimed until all are there
-            measure(length)
+        short = []
+        before, cpu = count_attempts(), [cpu_seconds(postgres.process), cpu_seconds(*started)]
+        for _ in range(3):
+            first, batch = count_attempts(), add(RUN_UP + STRETCH + 500)
+            short.append(seconds_for_a_stretch(first))
+            farm.wait(batch)
+        each = 1000 / (count_attempts() - before)
+        database, worker = cpu_seconds(postgres.process) - cpu[0], cpu_seconds(*started) - cpu[1]
+        print(f"1,500 to 500 queued: {STRETCH / statistics.median(short):.0f} jobs a second")
+        print(
+            f"CPU for a job: {database * each:.2f} ms in the database, {worker * each:.2f} ms in its worker"
+        )
+        first = count_attempts()
+        add(100_000 + 4 * STRETCH)
+        long = [seconds_for_a_stretch(first + stretch * STRETCH) for stretch in range(3)]
+        print(f"Over 100,000 queued: {STRETCH / statistics.median(long):.0f} jobs a second")
 
 
 def recovery() -> None:
@@ -119,16 +128,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("tunes").add_argument("models", type=Path)
-    load = commands.add_parser("queue")
-    load.add_argument("--workers", type=int, default=64)
-    load.add_argument("--seconds", type=int, default=20)
+    commands.add_parser("queue").add_argument("--workers", type=int, default=64)
     commands.add_parser("recovery")
     args = parser.parse_args()
     match args.command:
         case "tunes":
             tunes(zoo_models(args.models, tuning_set="yes"))
         case "queue":
-            queue(args.workers, args.seconds)
+            queue(args.workers)
         case "recovery":
             recovery()
 

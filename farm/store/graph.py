@@ -34,8 +34,10 @@ def ensure_jobs(
         for key in missing
     ]
     if rows:
-        db.execute(insert(jobs).values(toolchain=toolchain, state="queued", priority=priority), rows)
-    return found | _find(db, missing)
+        queue = insert(jobs).values(toolchain=toolchain, state="queued", priority=priority)
+        for job in db.execute(queue.returning(jobs.c.key, jobs.c.id), rows):
+            found[job.key] = JobRef(job.id, finished=False)
+    return found
 
 
 def demand(db: Connection, roots: Collection[JobRef], batches: Collection[int], priority: int) -> None:

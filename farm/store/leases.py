@@ -51,7 +51,7 @@ _RESTS_ON_ACCIDENT = exists().where(
 _FINISH = _LEAVE.values(
     key=case((and_(bindparam("repeatable", type_=Boolean), ~_RESTS_ON_ACCIDENT), jobs.c.key)),
     finished_at=Now(),
-)
+).returning(exists().where(dependencies.c.child_id == bindparam("job")).label("has_parents"))
 _RECORD_ATTEMPT = insert(attempts).values(ended_at=Now())
 _LOCK_PARENTS = (
     select(jobs.c.id, jobs.c.state)
@@ -104,10 +104,7 @@ def finish(db: Connection, claim: Claim, outcome: Outcome, products: Products, l
     if job is None:
         return False
     _put_products(db, job, products)
-    parents = [
-        parent.id for parent in db.execute(_LOCK_PARENTS, {"job": job.id}) if parent.state == "waiting"
-    ]
-    return "queued" in [db.scalar(_COUNT_DOWN, {"parent": parent}) for parent in parents]
+    return bool(job.has_parents) and _tell_parents(db, job.id)
 
 
 def gather(db: Connection, claim: Claim, calls: Sequence[Call], products: Products) -> list[Outcome] | None:
@@ -201,6 +198,11 @@ def _end_attempt(
         }
         db.execute(_RECORD_ATTEMPT, attempt | {"ending": ending, "log": log})
     return job
+
+
+def _tell_parents(db: Connection, job: int) -> bool:
+    parents = [parent.id for parent in db.execute(_LOCK_PARENTS, {"job": job}) if parent.state == "waiting"]
+    return "queued" in [db.scalar(_COUNT_DOWN, {"parent": parent}) for parent in parents]
 
 
 def _put_products(db: Connection, job: Row[Any], products: Products) -> None:

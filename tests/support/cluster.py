@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -79,7 +80,8 @@ class Cluster:
     def workers(self, count, *args):
         """Start workers of one slot each, and return once they have all announced themselves."""
         started = [self.start("worker", "-j", 1, *args) for _ in range(count)]
-        wait_until(lambda: all(map(self.name_of, started)), 60 + 5 * count, "the workers to start")
+        for worker in started:
+            wait_until(partial(self.name_of, worker), 60 + 5 * count, "a worker to start")
         return started
 
     def name_of(self, worker):
