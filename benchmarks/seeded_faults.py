@@ -16,34 +16,18 @@ from itertools import product
 from pathlib import Path
 
 from farm.spec.options import VelaOptions
-from farm.spec.target import Target
 from farm.targets import builtin_target
 from tests.support.stream_faults import KINDS, behaviour, outruns_previous_kernel, seed_fault
+from tests.support.tuning import Tuner
 from workers.npu.commands import Dma, Kernel
-from workers.pipeline.cascade.blocks import tune_blocks
-from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.lower.lift import LOWERING
 from workers.pipeline.lower.regor import run_regor
-from workers.pipeline.tune.candidates import farm_candidate
-from workers.pipeline.tune.front import search_front
-from workers.pipeline.tune.lowering import lower, program_of, weight_profiles
-from workers.pipeline.tune.system import system_of
 from workers.pipeline.verify.hazards import check_hazards
 from workers.pipeline.verify.schedule import Origin, check_schedule
 from workers.pipeline.verify.verdict import verify
 
 COLUMNS = ("seeded", "harmful", "caught", "by reference alone", "harmless but refused")
 Build = tuple[bytes, bytes, Sequence[Origin] | None]  # a lowering, a file and its origins
-
-
-def smallest_candidate(source: bytes, target: Target) -> Build:
-    lowered, system = lower(source, target), system_of(target)
-    records = {layer: tune_blocks(layer, system) for layer in lowered.layers}
-    pricer = Pricer(program_of(lowered, system, False), system, records, weight_profiles(lowered, system))
-    front = search_front(pricer, target.cache_size)
-    point = front.points[0]
-    candidate = farm_candidate(lowered, front.proposals[point.proposal], point.fast_bytes, pricer, target)
-    return lowered.build.file, candidate.file, candidate.origins
 
 
 def builds(source: bytes) -> Iterator[Build]:
@@ -53,7 +37,9 @@ def builds(source: bytes) -> Iterator[Build]:
         for strategy in ("Size", "Performance"):
             yield lowering, run_regor(source, target, VelaOptions(optimise=strategy)).file, None
         if target.family != "u85":
-            yield smallest_candidate(source, target)
+            tuner = Tuner(source, target)
+            candidate = tuner.best("sram")
+            yield tuner.lowered.build.file, candidate.file, candidate.origins
 
 
 def is_harmful(faulty: bytes, kind: str, sound: list[int]) -> bool:

@@ -100,6 +100,14 @@ def test_a_wholly_wrong_layer_is_found_behind_an_output_that_never_changes():
     )
 
 
+def test_a_sample_that_makes_every_row_alike_passes():
+    net = ModelBuilder()
+    source = net.build(net.conv(net.conv(net.input((1, 400, 4, 3)), 16), 4, stride=2))
+    samples = saved(np.stack([np.zeros((400, 4, 3)), np.random.default_rng(0).uniform(-1, 1, (400, 4, 3))]))
+    verdict = verify(stock(source, options=SIZE), source, samples=samples)
+    assert (verdict.passed, verdict.layers_compared) == (True, 2)
+
+
 def test_a_true_miscompilation_by_vela_is_found():
     source = operator_model("transpose_nwhc", "uint8")
     assert verify(stock(source), source).first_difference.operator == "TRANSPOSE"

@@ -32,6 +32,15 @@ def test_every_fault_that_changes_a_tensor_is_caught(kind, target):
         assert "fail" in (check_schedule(lowering("resnet", target), each).result, check_hazards(each).result)
 
 
+def test_a_kernel_that_leaves_what_is_modelled_differs():
+    patcher = Patcher(lowering("resnet"))
+    shift = next(kernel for kernel in reversed(patcher.kernels) if kernel.mode == "SHR")
+    offset, name, _ = max(each for each in patcher.commands("IFM2_BASE0") if each[0] < shift.offset)
+    check = check_schedule(lowering("resnet"), patcher.with_command(offset, name, shift.ifm.bases[0]))
+    assert check.result == "fail"
+    assert "does not model" in check.reason
+
+
 def test_a_change_too_small_for_the_inputs_to_show_is_caught():
     file = lowering("autoencoder")
     patcher = Patcher(file)

@@ -79,7 +79,7 @@ class Comparison(Watcher):
         return None if is_copy(self._kernels[number]) else self._compare(number, values)
 
     def tensor(self, tensor: Tensor, values: Array) -> Array | None:
-        return self._compare(tensor, values.reshape(1, 1, -1)) if tensor.nbytes else None
+        return self._compare(tensor, values.reshape(1, 1, -1))
 
     def is_found(self, tensor: Tensor) -> bool:
         return self._finder.coverage(self._numbers[tensor]) >= 0.5

@@ -11,6 +11,12 @@ from workers.pipeline.verify.samples import Array, TensorSpec, random_sample
 
 # LiteRT rounds its gates unlike Vela and TensorFlow Lite Micro, and the state lets that grow without bound.
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+# TensorFlow Lite Micro aborts on some operators that it cannot run, so it gets only those that need it.
+_REFERENCES: dict[str, list[type[Reference | MicroReference]]] = {
+    LSTM: [MicroReference, Reference],
+    "SVDF": [Reference, MicroReference],
+    "CUSTOM": [Reference, MicroReference],
+}
 
 
 def fed_inputs(operator: Operator) -> list[Tensor]:
@@ -43,8 +49,8 @@ class CpuKernels:
             kernel = self._loaded[operator]
             return kernel.invoke(sample) if kernel else None
         self._loaded[operator] = None
-        model, references = _alone(operator), (Reference, MicroReference)
-        for reference in references[::-1] if operator.kind == LSTM else references:
+        model = _alone(operator)
+        for reference in _REFERENCES.get(operator.kind, [Reference]):
             with suppress(CannotRunError):  # some kernels refuse a type only when they are invoked
                 kernel = reference(model)
                 outputs = kernel.invoke(sample)

@@ -18,7 +18,7 @@ MAX_LOOP_TURNS = 10_000
 
 
 class Watcher:
-    """Sees values just before they are stored. What it returns, if anything, is stored instead."""
+    """Sees values before anything reads them. What it returns, if anything, takes their place."""
 
     def kernel(self, number: int, values: Array) -> Array | None:
         """A kernel's OFM, by row, column and channel."""
@@ -70,8 +70,12 @@ class Device:
             else:
                 results = dict(zip(operator.outputs, self.run_cpu(operator), strict=True))
             for tensor, values in results.items():
-                replacement = self._watcher.tensor(tensor, values)
-                self._write(tensor, values if replacement is None else replacement)
+                self._write(tensor, values)
+                if (
+                    tensor.nbytes
+                    and (replacement := self._watcher.tensor(tensor, self._read(tensor))) is not None
+                ):
+                    self._write(tensor, replacement)
         return [self._read(tensor) for tensor in graph.outputs]
 
     def _run_stream(self, stream: Stream) -> None:

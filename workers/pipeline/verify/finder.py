@@ -13,6 +13,7 @@ import numpy as np
 from workers.pipeline.verify.samples import Array
 
 _PROBED_COLUMNS = 8
+_MOST_PLACES = 64  # that are tried in one tensor
 _PATIENCE = 32  # pieces of one shape in a row that are nowhere; a transpose can have thousands
 _FEWEST_TO_RESEMBLE = 4
 
@@ -126,30 +127,43 @@ class Finder:
         yield self._probe(piece, reshaped - views)
 
     def _probe(self, piece: Array, views: set[tuple[int, int]]) -> list[Place]:
-        """The places whose first row, in a few columns, is about as near to the piece's as any."""
-        height, width, depth = piece.shape
+        """The places that are about as near as any, in a few columns of two rows of the piece."""
+        height, width, _ = piece.shape
         columns = slice(None, None, max(1, width // _PROBED_COLUMNS))
-        probe = piece[0, columns]
+        probe = piece[:, columns]
+        probed_rows = {0, int(distance(probe, probe[0]).sum(axis=(1, 2)).argmax())}
         scored = []
-        for index, full_depth in sorted(views):
-            values = self._expected[index]
-            if (
-                full_depth < depth
-                or values.size % (width * full_depth)
-                or values.size < height * width * full_depth
-            ):
-                continue
-            rows = values.reshape(-1, width, full_depth)
-            for channel in self._channel_starts[index, full_depth]:
-                if channel + depth <= full_depth:
-                    firsts = rows[: len(rows) - height + 1, columns, channel : channel + depth]
-                    scored.append((index, full_depth, channel, distance(firsts, probe).sum(axis=(1, 2))))
-        least = min((scores.min() for *_, scores in scored), default=0)
+        for corner, rows in self._slices(piece, views):
+            starts = len(rows) - height + 1
+            gaps = [distance(rows[y : y + starts, columns], probe[y]).sum(axis=(1, 2)) for y in probed_rows]
+            scored.append((corner, np.add.reduce(gaps)))
+        least = min((scores.min() for _, scores in scored), default=0)
+        limit = least + min(least, probe[0].size) + 2
         return [
-            Place(index, full_depth, row, channel)
-            for index, full_depth, channel, scores in scored
-            for row in np.flatnonzero(scores <= least + min(least, probe.size) + 2).tolist()
+            corner._replace(row=row)
+            for corner, scores in scored
+            for row in self._thinned(np.flatnonzero(scores <= limit), corner, piece).tolist()
         ]
+
+    def _slices(self, piece: Array, views: set[tuple[int, int]]) -> Iterator[tuple[Place, Array]]:
+        """All rows of each range of channels that the piece could lie in."""
+        height, width, depth = piece.shape
+        for index, full_depth in sorted(views):
+            values, row_size = self._expected[index], width * full_depth
+            if values.size % row_size == 0 and values.size >= height * row_size:
+                rows = values.reshape(-1, width, full_depth)
+                for channel in self._channel_starts[index, full_depth]:
+                    if channel + depth <= full_depth:
+                        yield Place(index, full_depth, 0, channel), rows[:, :, channel : channel + depth]
+
+    def _thinned(self, rows: Array, corner: Place, piece: Array) -> Array:
+        """In a flat stretch a piece fits anywhere. Then try only abutting places, from the first gap on."""
+        if len(rows) <= _MOST_PLACES:
+            return rows
+        height, width, _ = piece.shape
+        row_count = self._expected[corner.tensor].size // (width * corner.depth)
+        first_gap = round(self.coverage(corner.tensor) % 1 * row_count)
+        return np.append(rows[rows >= first_gap][::height][:_MOST_PLACES], rows[-1])
 
     def _nearest(self, piece: Array, places: list[Place]) -> Match | None:
         nearest, least = None, np.inf

@@ -48,7 +48,9 @@ def check_schedule(lowering: bytes, file: bytes, origins: Sequence[Origin] | Non
     except _DiffersError as error:
         return Check("fail", f"The schedule differs from Vela's lowering: {error}.")
     except (NpuError, ModelError) as error:
-        return check_from_error(error)
+        # The lowering ran, so a kernel that cannot is not the same kernel, or has other operands.
+        is_in_kernel = isinstance(error, NpuError) and error.kernel is not None
+        return Check("fail", check_from_error(error).reason) if is_in_kernel else check_from_error(error)
     return Check(
         "pass",
         f"All {len(device.program.kernels):,} kernels, the outputs and the state equal Vela's lowering, "

@@ -32,9 +32,8 @@ def verify(
     if problem := _interface_problem(compiled, model.main):
         return Verdict(hazards, Check("fail", f"The file was not compiled from this model: {problem}."))
     specs = [_input_spec(tensor, compiled) for tensor in compiled.inputs]
-    inputs = read_samples(samples, model.main.inputs, specs) or seeded_samples(
-        specs, options.random_inputs, options.seed
-    )
+    inputs = read_samples(samples, model.main.inputs, specs)
+    inputs = inputs or seeded_samples(specs, options.random_inputs, options.seed)
     try:
         return _Trial(load_program(file), model, hazards).run(inputs)
     except (NpuError, ModelError) as error:
@@ -81,7 +80,7 @@ class _Recorder(Watcher):
         self.values: dict[Tensor, Array] = {}
 
     def tensor(self, tensor: Tensor, values: Array) -> None:
-        self.values[tensor] = values.reshape(tensor.shape) if values.size == tensor.size else values
+        self.values[tensor] = values
 
 
 class _Trial:
@@ -100,26 +99,24 @@ class _Trial:
     def run(self, samples: Sequence[Sample]) -> Verdict:
         refusal = None
         for number, sample in enumerate(samples):
-            recorder = _Recorder()
             try:
-                outputs = self._reference.invoke(
-                    _as(sample, self._compiled.inputs, self._source.inputs), recorder
-                )
+                expected = self._expected(sample)
             except CannotRunError as error:
-                refusal = error
+                refusal = Check("skipped", f"The reference cannot run the model: {error}")
                 continue
-            expected = recorder.values | dict(zip(self._source.outputs, outputs, strict=True))
-            if mismatch := self._compare(
-                sample, Comparison(self._layers, expected, self._plain.program.kernels)
-            ):
+            if mismatch := self._compare(sample, expected):
                 return self._failure(mismatch, number)
-        if not self._verdict.samples:
-            return replace(
-                self._verdict, reference=Check("skipped", f"The reference cannot run the model: {refusal}")
-            )
+        if refusal and not self._verdict.samples:
+            return replace(self._verdict, reference=refusal)
         return self._success()
 
-    def _compare(self, sample: Sample, comparison: Comparison) -> Mismatch | None:
+    def _expected(self, sample: Sample) -> dict[Tensor, Array]:
+        recorder = _Recorder()
+        outputs = self._reference.invoke(_as(sample, self._compiled.inputs, self._source.inputs), recorder)
+        return recorder.values | dict(zip(self._source.outputs, outputs, strict=True))
+
+    def _compare(self, sample: Sample, expected: dict[Tensor, Array]) -> Mismatch | None:
+        comparison = Comparison(self._layers, expected, self._corrected.program.kernels)
         outputs = self._outputs(self._corrected, sample, comparison)
         mismatch = comparison.first_mismatch(outputs)
         verdict = self._verdict
@@ -150,9 +147,7 @@ class _Trial:
         tensor, error = mismatch
         operators, operator = self._source.operators, self._layers.producers.get(tensor)
         index, kind = (operators.index(operator), operator.label) if operator else (-1, "OUTPUT")
-        extent = (
-            "nothing in the file resembles it" if error is None else f"it is off by up to {_steps(error)}"
-        )
+        extent = "nothing in the file resembles it" if error is None else f"it is up to {_steps(error)} off"
         reason = f"The first layer that differs is operator {index}, {kind} {tensor.name!r}: "
         reason += f"on input {sample}, {extent}."
         if excuse := self._excuse(operators[: index + 1]):
