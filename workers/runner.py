@@ -121,14 +121,13 @@ class Runner:
         finally:
             with self._lock:
                 self._deadline = None
-        output = child.take_log()
+        output, died = child.take_log(), child.process.returncode is not None
         cause = done.outcome.failure.cause if done and done.outcome.failure else None
-        if self._killed_for or cause not in (None, "model", "no_fit") or _is_worn(child):
+        if died or self._killed_for or cause in ("memory", "damaged", "bug") or _is_worn(child):
             self.close()
-        if cause == "crash" and child.process.returncode and child.jobs_started > 1:
-            return self._execute(
-                claim
-            )  # an earlier model may have done the harm: only a fresh child can tell
+        if died and cause == "crash" and child.jobs_started > 1:
+            # An earlier model may have done the harm: only a fresh child can tell.
+            return self._execute(claim)
         return done, output
 
     def _ready_child(self) -> ChildProcess:

@@ -15,6 +15,8 @@ from farm.spec.partition import MAX_MODEL_BYTES
 from farm.spec.target import Target
 from farm.spec.verdict import VerifyOptions
 
+_LONGEST_NAME = 255  # no file has a longer one, and PostgreSQL bounds what it will index
+
 OptionsT = TypeVar("OptionsT")
 
 
@@ -25,15 +27,15 @@ class Model(Struct, frozen=True, dict=True):
 
     @classmethod
     def read(cls, path: Path, name: str | None = None) -> "Model":
-        name = _text(name or (path.stem if _is_tflite(path) else path.name))
+        name = _text(name or (path.stem if _is_tflite(path) else path.name))[:_LONGEST_NAME]
         try:
-            if path.stat().st_size > MAX_MODEL_BYTES:
-                return cls(
-                    name, b"", f"{_text(path)} is over the limit of {MAX_MODEL_BYTES >> 20} MiB for a model."
-                )
-            return cls(name, path.read_bytes())
+            with path.open("rb") as file:
+                data = file.read(MAX_MODEL_BYTES + 1)
         except OSError as error:
             return cls(name, b"", f"Cannot read {_text(path)}: {error.strerror}.")
+        if len(data) > MAX_MODEL_BYTES:
+            return cls(name, b"", f"{_text(path)} is over the limit of {MAX_MODEL_BYTES >> 20} MiB.")
+        return cls(name, data)
 
     @cached_property
     def sha256(self) -> str:
@@ -47,11 +49,14 @@ def read_models(paths: Iterable[Path]) -> list[Model]:
 
 
 def _model_files(path: Path) -> list[Path]:
-    if not path.is_dir():
+    try:
+        # macOS leaves a hidden ._NAME beside each file that it copies to a share.
+        files = sorted(file for file in path.iterdir() if _is_tflite(file) and not file.name.startswith("._"))
+    except OSError:  # a file, or something that reading will explain
         return [path]
-    if files := sorted(filter(_is_tflite, path.iterdir())):
-        return files
-    raise UsageError(f"There is no .tflite file in {path}.")
+    if not files:
+        raise UsageError(f"There is no .tflite file in {path}.")
+    return files
 
 
 def _text(name: object) -> str:

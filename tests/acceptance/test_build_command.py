@@ -72,6 +72,7 @@ def test_bad_models_fail_alone_and_leave_no_file_looking_current():
     assert max(map(len, table.splitlines())) <= 80
     earlier = OUTPUT.read_bytes()
     save("models/cut.tflite", keyword_spotter()[:999])
+    save("models/._cut.tflite", b"")
     save("models/SMALL.TFLITE", autoencoder())
     results = farm_json("build", "kws.tflite", "absent.tflite", "models", *U55, "--sram", "8KiB", exit_code=1)
     statuses = {"kws": "no_fit", "absent": "failed", "SMALL": "ok", "cut": "failed"}
@@ -79,6 +80,17 @@ def test_bad_models_fail_alone_and_leave_no_file_looking_current():
     assert all(bool(result["error"]) != bool(result["path"]) for result in results)
     assert not OUTPUT.exists()
     assert OUTPUT.with_suffix(".tflite.stale").read_bytes() == earlier
+
+
+def test_awkward_names_and_a_huge_file_get_results(db_url):
+    odd = os.fsdecode(b"caf\xe9 '%s\".tflite")
+    with Path("huge.tflite").open("wb") as huge:
+        huge.truncate(2**32)
+    models = [save(odd, autoencoder()), "huge.tflite", os.urandom(2500).hex()]
+    built, too_large, too_long = farm_json("build", *models, *U55, "--db", db_url, exit_code=1)
+    assert Path(built["path"]).is_file()
+    assert "over the limit" in too_large["error"]
+    assert "too long" in too_long["error"]
 
 
 def test_two_models_with_one_name_both_get_a_file():

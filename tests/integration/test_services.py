@@ -8,8 +8,10 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from examples.models import keyword_spotter
 from farm import Farm
 from farm.spec.errors import UnavailableError, UsageError
+from farm.spec.request import Model
 from tests.support.cluster import ROOT, Cluster, is_gone
 from tests.support.services import free_port, wait_until
 from tests.support.toy_jobs import Plan, toy
@@ -93,18 +95,18 @@ def test_a_worker_stops_when_its_compiler_is_replaced(make_cluster, tmp_path):
     assert "changed under this worker" in worker.log.read_text()
 
 
-def test_twenty_clients_at_once_share_one_job(make_cluster, tmp_path):
-    cluster, trace = make_cluster(), tmp_path / "trace"
+def test_twenty_clients_at_once_have_one_model_compiled_once(make_cluster):
+    cluster, model = make_cluster(), Model("kws", keyword_spotter())
     cluster.workers(2)
 
     def client(_):
         with Farm(cluster.farm.settings.db, cluster.farm.settings.broker) as farm:
-            return farm.run([toy("sleep", 0.3, trace)])[0]
+            return farm.build(model, "ethos-u55-128")[0]
 
     with ThreadPoolExecutor(20) as threads:
         results = list(threads.map(client, range(20)))
     assert {(result.status, result.job) for result in results} == {("ok", results[0].job)}
-    assert len(trace.read_text().splitlines()) == 1
+    assert endings(cluster.farm, results[0].batch) == ["ok"]
 
 
 def test_a_client_is_told_why_it_would_wait(make_cluster, caplog):
