@@ -7,7 +7,7 @@ from workers.npu.commands import INTERNAL
 from workers.npu.cost.kernels import Cost
 from workers.npu.cost.system import CONSTANTS, System
 
-# Arm publishes no cost for starting an operation. A choice between schedules must hold across the whole range.
+# Arm publishes no cost for starting an operation. A choice of schedule must hold across the range.
 START_CYCLES = 32
 START_CYCLES_RANGE = (0, 200)
 

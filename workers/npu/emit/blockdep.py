@@ -4,7 +4,7 @@ No board confirms what is safe, so the value is the lower of what the true input
 Arm's compiler would choose.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice, product
 from typing import NamedTuple
@@ -20,17 +20,27 @@ _Interval = tuple[int, int]
 _Box = tuple[_Interval, _Interval, _Interval]  # rows, columns, channels
 
 
-def blockdep(
-    previous: Kernel, kernel: Kernel, related: Collection[FeatureMap], accelerator: Accelerator
-) -> int:
-    """`related` are the inputs that lie in the tensor that `previous` writes, whether or not they meet."""
+class Backing(NamedTuple):
+    """The buffer in which an input lies."""
+
+    size: int
+    just_written: bool  # by the previous kernel, though perhaps not where the input reads it
+
+
+def blockdep(previous: Kernel, kernel: Kernel, backings: Sequence[Backing], accelerator: Accelerator) -> int:
+    """`backings` has one entry for each of the kernel's inputs."""
     loses_table = accelerator.tables_share_banks and previous.table and not kernel.table
     if loses_table or not runs_in_address_order(previous.ofm):
         return 0
-    written = bounds(previous.ofm)
-    dependent = [each for each in kernel.inputs if each in related or overlap(bounds(each), written)]
-    most = accelerator.max_blockdep
-    return min((_against(previous, kernel, each, most) for each in dependent), default=most)
+    written, lowest = bounds(previous.ofm), accelerator.max_blockdep
+    for source, backing in zip(kernel.inputs, backings, strict=True):
+        if backing.just_written or overlap(bounds(source), written):
+            # Arm's compiler takes the smaller of two buffers to be broadcast.
+            smaller = backing.size < max(each.size for each in backings)
+            lowest = min(
+                lowest, 0 if smaller else _against(previous, kernel, source, accelerator.max_blockdep)
+            )
+    return lowest
 
 
 class _Reader(NamedTuple):

@@ -19,7 +19,7 @@ from workers.pipeline.cascade.storage import Storage, folded_storage, sites_of, 
 from workers.pipeline.cascade.stripes import StripeConfig
 from workers.pipeline.lower.parts import Part, Program
 
-# A striped plan holds a Part's weights in fast memory if that saves this many times the cycles of copying them.
+# A striped plan holds a Part's weights in fast memory if that saves this many times the cost of the copy.
 HOLD_THRESHOLDS = (float("inf"), 12.0, 2.5, -0.02)
 _CONFIGS = [StripeConfig(1, False), StripeConfig(2, False)] + [
     StripeConfig(rows, tapers) for rows in (4, 8) for tapers in (False, True)
@@ -220,7 +220,7 @@ class _Costing:
         return self._born[0][stop] - self._dead[0][start], self._born[1][stop] - self._dead[1][start]
 
     def _striped_cost(self, link: Link, storage: list[Storage]) -> np.ndarray:
-        """For each of HOLD_THRESHOLDS: a Part's cycles, its use of the constants' port, and the bytes held."""
+        """At each of HOLD_THRESHOLDS: a Part's cycles, its use of the constants' port, the bytes held."""
         part = self._program.nodes[link.start]
         assert isinstance(part, Part)
         placement = [(storage[use.tensor].region, storage[use.tensor].compact) for use in part.uses]
@@ -255,7 +255,7 @@ class _Costing:
         return source.size + target.size - max(lead + source.size, target.size)
 
     def _table_reloads(self, tables: dict[Span | None, int], link: Link) -> float:
-        """The cycles spent loading tables again for every stripe, if SHRAM cannot keep them. Adds to `tables`."""
+        """The cycles to load tables again for every stripe, if SHRAM cannot keep them. Adds to `tables`."""
         part = self._program.nodes[link.start]
         assert isinstance(part, Part)
         tables[part.table] = tables.get(part.table, 0) + link.stripes

@@ -17,7 +17,7 @@ from workers.pipeline.cascade.blocks import (
     planned_cycles,
     signature_of,
 )
-from workers.pipeline.cascade.weights import WeightProfiles, expected_bytes, shared_streams, streams_of
+from workers.pipeline.cascade.weights import WeightProfiles, expected_bytes, shared_streams
 from workers.pipeline.lower.parts import Part, Program
 
 Sites = tuple[Site, Site, Site]
@@ -76,7 +76,7 @@ class Pricer:
 
     def prices(self, part: Part, sites: Sites) -> Prices:
         if part not in self._layers:
-            lengths = tuple(span.length for span in streams_of(part))
+            lengths = tuple(span.length for span in part.streams)
             key = (
                 signature_of(part.kernel, self.system),
                 lengths,
@@ -84,7 +84,7 @@ class Pricer:
                 tuple(self.slice_depths(part)),
             )
             self._layers[part] = self._numbers.setdefault(
-                (*key, streams_of(part) in self.shared), len(self._numbers)
+                (*key, part.streams in self.shared), len(self._numbers)
             )
         placed = self._layers[part], sites
         if placed not in self._prices:
@@ -119,7 +119,7 @@ class Pricer:
         port = np.where(
             buffered, self.system.port_of(self.system.fast_region), self.system.port_of(CONSTANTS)
         )
-        size = sum(span.length for span in streams_of(part)) * depths / layer.depth
+        size = sum(span.length for span in part.streams) * depths / layer.depth
         sliced = depths < layer.depth
         work = layer._replace(height=rows, depth=depths)
         commands = np.where(sliced, _SLICE_COMMAND_BYTES, KERNEL_COMMAND_BYTES)
@@ -127,7 +127,7 @@ class Pricer:
             work, blocks, sites, Streams(size, port, 0, port), commands, self.system
         )
         allowed = ~sliced | ((blocks.depth <= depths) & (blocks.depth % SPLIT_DEPTH == 0))
-        if streams_of(part) in self.shared:
+        if part.streams in self.shared:
             # Every user must read the same encoding, wherever its tensors lie.
             nearest = blocks.depth[np.abs(blocks.depth - part.kernel.block.depth).argmin()]
             allowed = allowed & (blocks.depth == nearest)

@@ -21,7 +21,7 @@ from workers.npu.weights.order import WeightLayout
 from workers.npu.workload import ceil_divide, round_up
 from workers.pipeline.lower.parts import Part, Program
 
-# For each Part with several groups of channels, by its number: the encoded bytes before each group, and in all.
+# By the number of a Part that can be sliced: the encoded bytes before each group of channels, and in all.
 WeightProfiles = dict[int, list[int]]
 
 _REENCODING_MARGIN = 1.025  # a stream's length changes a little with its order
@@ -46,19 +46,15 @@ class Encoded(NamedTuple):
         return b"".join(self.scales + self.weights)
 
 
-def streams_of(part: Part) -> tuple[Span, ...]:
-    return part.kernel.weights + part.kernel.scales
-
-
 def shared_streams(program: Program) -> set[tuple[Span, ...]]:
     """The weights that several Parts use, as the steps of a recurrent layer do."""
-    counts = Counter(streams_of(part) for part in program.parts() if part.kernel.weights)
+    counts = Counter(part.streams for part in program.parts() if part.kernel.weights)
     return {streams for streams, count in counts.items() if count > 1}
 
 
 def expected_bytes(part: Part, front: int, back: int, profiles: WeightProfiles) -> int:
     """Room that a slice is very likely to fit in, whatever its block depth."""
-    size: float = sum(span.length for span in streams_of(part))
+    size: float = sum(span.length for span in part.streams)
     if back - front < part.kernel.shape.depth:
         profile = profiles[part.number]
         share = profile[ceil_divide(back, SPLIT_DEPTH)] - profile[front // SPLIT_DEPTH]
@@ -74,22 +70,23 @@ class WeightEncoder:
     def encode(self, part: Part, piece: Slice) -> Encoded:
         """Vela's own bytes are kept where their order still holds."""
         kernel, accelerator = part.kernel, self._program.accelerator
-        if (piece.front, piece.back, piece.block_depth) == (0, kernel.shape.depth, kernel.block.depth):
-            return Encoded(
-                [read_span(self._regions, span) for span in kernel.scales],
-                [read_span(self._regions, span) for span in kernel.weights],
-            )
+        scales = [] if part.scales_apart else [read_span(self._regions, span) for span in kernel.scales]
+        whole = piece.back - piece.front == kernel.shape.depth
+        if whole and piece.block_depth == kernel.block.depth:
+            return Encoded(scales, [read_span(self._regions, span) for span in kernel.weights])
+        if not whole:
+            channels = self._reader.scales(kernel, self._regions).channels(piece.front, piece.back)
+            scales = encode_scale_streams(channels, accelerator)
         layout = replace(WeightLayout.of(kernel, accelerator), block_depth=piece.block_depth)
-        scales = self._reader.scales(kernel, self._regions).channels(piece.front, piece.back)
         weights = self._reader.weights(kernel, self._regions)[piece.front : piece.back]
-        return Encoded(encode_scale_streams(scales, accelerator), encode_weight_streams(weights, layout))
+        return Encoded(scales, encode_weight_streams(weights, layout))
 
     def profiles(self) -> WeightProfiles:
         """Channels compress very unevenly in pruned models, so slices are sized by trial."""
         shared = shared_streams(self._program)
         profiles = {}
         for part in self._program.parts():
-            depth, streams = part.kernel.shape.depth, streams_of(part)
+            depth, streams = part.kernel.shape.depth, part.streams
             if part.kernel.weights and depth > SPLIT_DEPTH and streams not in shared:
                 groups = (
                     Slice(streams, front, min(front + SPLIT_DEPTH, depth), SPLIT_DEPTH)

@@ -12,7 +12,7 @@ from workers.pipeline.lower.lift import ALIGNMENT
 
 
 class _Neighbour(NamedTuple):
-    """A buffer must start at least `below` bytes under this one's start, or at least `above` bytes over it."""
+    """A buffer must start at least `below` bytes under the other's start, or `above` bytes over it."""
 
     other: int
     below: int
@@ -78,7 +78,7 @@ class _Packing:
         return sum(self._excess(index, address, goal) for index, address in enumerate(self._addresses))
 
     def improve(self, goal: int, moves: int) -> list[int]:
-        """Hill climbing: one buffer near the overflow changes its place in the order, and stays if no worse."""
+        """Hill climbing: a buffer near the overflow changes its place in the order, and stays if no worse."""
         generator = random.Random(0)
         best, lowest = list(self._addresses), self._peak()
         over = self._overflowing(goal)
@@ -117,7 +117,7 @@ class _Packing:
         return [index for index, address in enumerate(self._addresses) if address + self._sizes[index] > goal]
 
     def _rerank(self, index: int, rank: float) -> dict[int, int]:
-        """Place again only the buffers that the change reaches. Gives the old addresses of those that moved."""
+        """Place again only the buffers that the change reaches. Gives the old addresses of any that move."""
         ranks = self._ranks
         low = min(ranks[index], rank)
         ranks[index] = rank

@@ -88,8 +88,8 @@ class Linker:
                 for each in zip(accumulate(lengths, initial=address), lengths, strict=False)
             ]
             kernel = replace(kernel, scales=tuple(spans[: len(scales)]), weights=tuple(spans[len(scales) :]))
-        elif kernel.scales:
-            kernel = replace(kernel, scales=tuple(map(self.constants.carry_over, kernel.scales)))
+        if step.part.scales_apart or not step.weights:
+            kernel = replace(kernel, scales=tuple(map(self.constants.carry_over, step.part.kernel.scales)))
         for name, tensor, whole in zip(
             ("ifm", "ifm2"), step.part.tensors[:-1], step.part.views, strict=False
         ):

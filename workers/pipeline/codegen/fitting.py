@@ -1,4 +1,4 @@
-"""Finding the directions and addresses that bring a cover of plans within the memory that it was planned for."""
+"""The directions and addresses that bring a cover of plans within the memory that it was planned for."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

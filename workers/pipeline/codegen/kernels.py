@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from workers.npu.accelerators import Shape
 from workers.npu.commands import BRICK, FeatureMap, Kernel, Kind
-from workers.npu.emit.blockdep import blockdep
+from workers.npu.emit.blockdep import Backing, blockdep
 from workers.npu.emit.ranges import channel_offset
 from workers.pipeline.cascade.folding import Ring, Slots, compacted
 from workers.pipeline.cascade.storage import Storage
@@ -22,12 +22,11 @@ def kernels_of(schedule: Schedule, addresses: dict[int, int], program: Program) 
         kernel = _kernel(step, schedule.storage, addresses, program)
         dependency = 0
         if position - 1 in kernels:
-            related = [
-                view
-                for view, tensor in zip(kernel.inputs, step.part.tensors, strict=False)
-                if tensor == written
+            backings = [
+                Backing(0 if tensor == CONSTANT else schedule.storage[tensor].size, tensor == written)
+                for tensor in step.part.tensors[:-1]
             ]
-            dependency = blockdep(kernels[position - 1], kernel, related, program.accelerator)
+            dependency = blockdep(kernels[position - 1], kernel, backings, program.accelerator)
         kernels[position] = replace(kernel, blockdep=dependency)
         written = step.part.tensors[-1]
     return kernels

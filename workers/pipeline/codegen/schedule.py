@@ -10,12 +10,12 @@ from workers.pipeline.cascade.chains import Group, overwriting_pair, typical_hei
 from workers.pipeline.cascade.plans import Plan, holds_weights
 from workers.pipeline.cascade.pricing import Piece, Pricer, Prices
 from workers.pipeline.cascade.storage import Storage, folded_storage, sites_of, whole_storage
-from workers.pipeline.cascade.weights import Slice, streams_of
+from workers.pipeline.cascade.weights import Slice
 from workers.pipeline.lower.parts import Barrier, Part
 
 
 class Step(NamedTuple):
-    """One kernel: output rows `top` to `bottom` of a Part, and the channels of its slice if it has weights."""
+    """One kernel: output rows `top` to `bottom` of a Part, and the channels of its slice if it has one."""
 
     part: Part
     top: int
@@ -138,4 +138,4 @@ class _Speller:
 
 
 def _slice(part: Part, front: int, back: int, block: Shape) -> Slice | None:
-    return Slice(streams_of(part), front, back, block.depth) if part.kernel.weights else None
+    return Slice(part.streams, front, back, block.depth) if part.kernel.weights else None

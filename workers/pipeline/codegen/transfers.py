@@ -90,7 +90,8 @@ class TransferPlanner:
             step, kernel = self.schedule.steps[position], self.kernels[position]
             if isinstance(step, Step) and step.weights:
                 stream = Span(region, 0, self.sizes[step.weights])
-                kernel = replace(kernel, weights=(stream,), scales=(stream._replace(length=0),))
+                scales = kernel.scales if step.part.scales_apart else (stream._replace(length=0),)
+                kernel = replace(kernel, weights=(stream,), scales=scales)
             kernels.append(kernel)
         return kernels
 

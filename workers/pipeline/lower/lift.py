@@ -1,6 +1,8 @@
 """Vela's unscheduled build to a Program."""
 
+import dataclasses
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -81,7 +83,11 @@ class _Lifter:
         for alias in aliases.values():
             tensors[alias.tensor] = tensors[alias.tensor]._replace(grid=None)
         return Program(
-            payload.accelerator, nodes, tensors, bytes(self._streams[0].constants.data or b""), aliases
+            payload.accelerator,
+            _with_scales_apart(nodes),
+            tensors,
+            bytes(self._streams[0].constants.data or b""),
+            aliases,
         )
 
     def _barrier(
@@ -137,6 +143,19 @@ class _Lifter:
         if index < 0 or address + length > self._extents[index][1]:
             raise CannotLiftError("an operation of Vela's reaches outside its tensors")
         return Alias(index, address - self._starts[index])
+
+
+def _with_scales_apart(nodes: list[Node]) -> list[Node]:
+    weighted = [node for node in nodes if isinstance(node, Part) and node.kernel.weights]
+    variants = Counter(
+        weights for weights, _ in {(each.kernel.weights, each.kernel.scales) for each in weighted}
+    )
+    return [
+        dataclasses.replace(node, scales_apart=True)
+        if isinstance(node, Part) and variants[node.kernel.weights] > 1
+        else node
+        for node in nodes
+    ]
 
 
 def _merged(ranges: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

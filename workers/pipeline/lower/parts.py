@@ -55,7 +55,7 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Barrier:
-    """A CPU operator, or the edge of a command stream. It takes its tensors whole, and nothing moves past it."""
+    """A CPU operator, or the edge of a stream. It takes its tensors whole, and nothing moves past it."""
 
     uses: tuple[Use, ...]
     starts_stream: bool = False
@@ -70,6 +70,12 @@ class Part:
     table: Span | None  # among the constants
     number: int  # among the lowering's kernels
     source: int  # the operator of the source model, as a position in the placements
+    scales_apart: bool = False  # other Parts have the same weights with other scales
+
+    @property
+    def streams(self) -> tuple[Span, ...]:
+        """The weights, and the scales if they travel with them."""
+        return self.kernel.weights + (() if self.scales_apart else self.kernel.scales)
 
     @cached_property
     def views(self) -> list[FeatureMap]:

@@ -12,7 +12,7 @@ from workers.pipeline.cascade.plans import Planner
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.search import Cover, Floats, PlanTable
 from workers.pipeline.cascade.storage import saving_thresholds
-from workers.pipeline.cascade.weights import expected_bytes, streams_of
+from workers.pipeline.cascade.weights import expected_bytes
 from workers.pipeline.codegen.fitting import Effort, Fitted, fit
 from workers.pipeline.codegen.generate import Proposal
 from workers.pipeline.codegen.kernels import kernels_of
@@ -81,7 +81,7 @@ def search_front(pricer: Pricer, cache_size: int | None) -> Front:
 def _budgets(least: int, cache_size: int | None, pricer: Pricer) -> Floats:
     """From the least that might do, to enough for every tensor whole beside all of the weights."""
     program = pricer.program
-    weights = {streams_of(part) for part in program.parts()} if pricer.system.buffers_weights else set()
+    weights = {part.streams for part in program.parts()} if pricer.system.buffers_weights else set()
     most = int(program.live_bytes([tensor.size for tensor in program.tensors]).max())
     most += int(1.1 * sum(span.length for streams in weights for span in streams))
     crowding = _CROWDING

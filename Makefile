@@ -1,0 +1,28 @@
+# Everything is installed into .venv, on first use.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint clean
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev,micro]'
+	touch $@
+
+demo: install
+	$(BIN)/python -m examples examples/models
+	$(BIN)/farm tune examples/models/resnet.tflite -t ethos-u55-128 --sram 24KiB
+
+test: install
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv dist output examples/models

@@ -1,0 +1,44 @@
+"""The stages of a tune in one process, without a store."""
+
+from farm.spec.options import Limits
+from farm.targets import builtin_target
+from workers.pipeline.cascade.blocks import tune_blocks
+from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.tune.budget import Budget
+from workers.pipeline.tune.candidates import farm_candidate
+from workers.pipeline.tune.checks import check_candidate
+from workers.pipeline.tune.front import search_front
+from workers.pipeline.tune.lowering import lower, program_of, weight_profiles
+from workers.pipeline.tune.shortlist import orders
+from workers.pipeline.tune.system import system_of
+
+
+class Tuner:
+    def __init__(self, model, target="ethos-u55-128", keep_input=False, record_for=tune_blocks):
+        self.target = builtin_target(target) if isinstance(target, str) else target
+        self.keep_input = keep_input
+        self.lowered = lower(model, self.target)
+        assert self.lowered.refusal is None, self.lowered.refusal
+        system = system_of(self.target)
+        records = {layer: record_for(layer, system) for layer in self.lowered.layers}
+        program = program_of(self.lowered, system, keep_input)
+        self.pricer = Pricer(program, system, records, weight_profiles(self.lowered, system))
+        self.front = search_front(self.pricer, self.target.cache_size)
+
+    def candidates(self, goal="cycles", sram=None):
+        """Our own, for a limit with no reserve."""
+        budget = Budget(self.target, Limits(sram=sram), 0)
+        return [
+            farm_candidate(self.lowered, self.front.proposals[proposal], capacities, self.pricer, self.target)
+            for proposal, capacities in orders(self.front.points, budget, goal, self.lowered.constant_bytes)
+        ]
+
+    def best(self, goal="cycles", sram=None):
+        """The quickest of those, once it has passed its checks."""
+        return self.checked(min(self.candidates(goal, sram), key=lambda each: each.score.cycles))
+
+    def checked(self, candidate):
+        checks = check_candidate(candidate, self.lowered, self.target, self.keep_input, None)
+        assert checks.hazards.result == "pass", checks.hazards.reason
+        assert checks.schedule.result == "pass", checks.schedule.reason
+        return candidate
