@@ -6,9 +6,9 @@ BIN := .venv/bin
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev,micro]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,micro]'
 	touch $@
 
 demo: install

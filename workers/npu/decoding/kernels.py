@@ -124,7 +124,8 @@ def _window(state: State) -> Window:
     return Window(
         *(state.get("KERNEL_HEIGHT"), state.get("KERNEL_WIDTH")),
         *(stride["stride_y"], stride["stride_x"], stride["dilation_y"], stride["dilation_x"]),
-        *(top, left, bottom, right, upscale),
+        *(top, left, bottom, right),
+        upscale=upscale,
     )
 
 

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def _fields(names: str) -> Any:
-    return IntEnum("Field", names, start=0)  # type: ignore[misc]
+    return IntEnum("Field", names, start=0)
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -148,7 +148,7 @@ class _Reader:
             (_OPERATOR.options2_type, _OPERATOR.options2, schema.BuiltinOptions2Creator),
         ):
             if options := operator.table(field):
-                return create(
+                return create(  # type: ignore[no-untyped-call]
                     operator.scalar(type_field, "B"), flatbuffers.Table(self._file, options.position)
                 )
         return None

@@ -97,7 +97,7 @@ class _Writer:
             intermediates=[indices[tensor] for tensor in operator.intermediates] or None,
         )
         if operator.custom_options is not None:
-            packed.customOptions = np.frombuffer(operator.custom_options, np.uint8)
+            packed.customOptions = np.frombuffer(operator.custom_options, np.uint8)  # type: ignore[assignment]
         if operator.options is not None:
             table = type(operator.options).__name__.removesuffix("T")
             if hasattr(schema.BuiltinOptions, table):
