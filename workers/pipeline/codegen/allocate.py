@@ -10,6 +10,8 @@ import numpy as np
 from workers.pipeline.codegen.liveness import Life
 from workers.pipeline.lower.lift import ALIGNMENT
 
+_LOOKS_PER_MOVE = 400  # at neighbours: where many buffers live at once, moves are dearer and fewer are made
+
 
 class _Neighbour(NamedTuple):
     """A buffer must start at least `below` bytes under the other's start, or `above` bytes over it."""
@@ -69,6 +71,7 @@ class _Packing:
     def __init__(self, sizes: list[int], neighbours: list[list[_Neighbour]], order: list[int]) -> None:
         self._sizes, self._neighbours = sizes, neighbours
         self._ranks, self._addresses = [0.0] * len(sizes), [0] * len(sizes)
+        self._looks = 0
         for rank, index in enumerate(order):
             self._ranks[index] = rank
         for index in order:
@@ -82,8 +85,9 @@ class _Packing:
         generator = random.Random(0)
         best, lowest = list(self._addresses), self._peak()
         over = self._overflowing(goal)
+        most_looks = self._looks + moves * _LOOKS_PER_MOVE
         for _ in range(moves):
-            if not over:
+            if not over or self._looks > most_looks:
                 break
             index = generator.choice(over)
             for _ in range(generator.randrange(4)):
@@ -137,6 +141,7 @@ class _Packing:
 
     def _lowest_fit(self, index: int) -> int:
         ranks, addresses, rank = self._ranks, self._addresses, self._ranks[index]
+        self._looks += len(self._neighbours[index])
         forbidden = sorted(
             (addresses[other] - below, addresses[other] + above)
             for other, below, above in self._neighbours[index]

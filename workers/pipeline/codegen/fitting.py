@@ -14,6 +14,7 @@ from workers.pipeline.codegen.schedule import Outline, Schedule, schedule_of
 class Effort(NamedTuple):
     moves: int  # of the allocator
     turns: int  # of a plan's direction
+    steps: int  # in all turns together, since each spells out the whole schedule again
 
 
 class Fitted(NamedTuple):
@@ -28,7 +29,7 @@ def fit(outline: Outline, goals: Mapping[int, int], effort: Effort, pricer: Pric
     """A plan that overwrites its input can run either way, which leaves its output in different places."""
     best = _allocated(outline, goals, effort.moves, pricer)
     tried: set[int] = set()
-    for _ in range(effort.turns):
+    for _ in range(min(effort.turns, effort.steps // len(best.schedule.steps))):
         untried = {start: step for start, step in best.schedule.sweeps.items() if start not in tried}
         if not untried or not best.overflow:
             break

@@ -1,5 +1,6 @@
 """When each DMA starts and where it goes: weights are fetched as far ahead as free memory allows."""
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -176,11 +177,20 @@ class _Playback:
         return saved + lead > copying
 
     def _place(self, load: WeightLoad, free_from: int) -> bool:
-        address = self._space.find(free_from, load.steps[-1], load.size)
-        if address is not None:
-            load.address, load.free_from = address, free_from
-            self._space.take(free_from, load.steps[-1], address, load.size)
-        return address is not None
+        def find(first: int) -> int | None:
+            return self._space.find(first, load.steps[-1], load.size)
+
+        if free_from < load.blocked_until:
+            return False
+        address = find(free_from)
+        if address is None:
+            # No memory changes hands until this load starts, so the first step with room is known now.
+            later = range(free_from + 1, load.steps[0])
+            load.blocked_until = later.start + bisect_left(later, True, key=lambda s: find(s) is not None)
+            return False
+        load.address, load.free_from = address, free_from
+        self._space.take(free_from, load.steps[-1], address, load.size)
+        return True
 
     def _start(self, load: Load, position: int) -> None:
         region, size = (

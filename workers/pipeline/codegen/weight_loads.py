@@ -17,6 +17,7 @@ class WeightLoad:
     claim: int | None = None  # on memory that is kept from earlier loads, if the schedule counts on this one
     address: int = 0
     free_from: int = 0  # the first step during which it takes memory
+    blocked_until: int = -1  # it is known to find no room from any earlier step
 
 
 def weight_loads(

@@ -25,8 +25,8 @@ _BUDGETS = 20
 _FEWEST_BUDGETS = 4
 _NODE_VISITS = 60_000  # budgets times nodes: very long programs get fewer budgets
 _CROWDING = 1.7  # budgets lie closer together near the smallest, where a few bytes change most
-_EFFORT = Effort(moves=500, turns=3)
-_EFFORT_FOR_SMALLEST = Effort(moves=2000, turns=5)
+_EFFORT = Effort(moves=500, turns=3, steps=30_000)
+_EFFORT_FOR_SMALLEST = Effort(moves=2000, turns=5, steps=200_000)
 
 
 class Point(Struct, frozen=True):
