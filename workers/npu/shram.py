@@ -6,7 +6,8 @@ import numpy as np
 
 from workers.npu.accelerators import BANK_SIZE, TABLE_MEMORY_SIZE, Accelerator, Shape
 from workers.npu.commands import Upscale
-from workers.npu.workload import SUB_KERNEL, Block, Numbers, Workload, ceil_divide, round_up
+from workers.npu.rounding import Numbers, ceil_divide, round_up
+from workers.npu.workload import SUB_KERNEL, Block, Workload
 
 OUTPUT_BANKS = 2  # the first banks, which the output stage keeps
 LARGEST_BLOCK = Shape(32, 64, 128)

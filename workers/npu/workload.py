@@ -10,8 +10,10 @@ import numpy as np
 
 from workers.npu.accelerators import Accelerator
 from workers.npu.commands import Kernel, Kind
+from workers.npu.rounding import Numbers as Numbers
+from workers.npu.rounding import ceil_divide as ceil_divide
+from workers.npu.rounding import round_up as round_up
 
-Numbers = Any  # a number, or a numpy array of them
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 SUB_KERNEL = 8  # larger windows are worked through in pieces of this size
@@ -103,14 +105,6 @@ def workload_of(kernel: Kernel, accelerator: Accelerator) -> Workload:
 def stacked(records: Sequence[Record]) -> Record:
     """One record whose fields are arrays over `records`."""
     return type(records[0])(*np.array(records, float).T)
-
-
-def ceil_divide(size: Numbers, unit: Numbers) -> Numbers:
-    return -(-size // unit)
-
-
-def round_up(size: Numbers, unit: Numbers) -> Numbers:
-    return ceil_divide(size, unit) * unit
 
 
 def input_block_depth(kernel: Kernel) -> int:

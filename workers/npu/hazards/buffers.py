@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from workers.npu.accelerators import BANK_SIZE, Accelerator, Shape
 from workers.npu.commands import BRICK, Kernel, Kind, Storage, Upscale
+from workers.npu.rounding import round_up
 
 _RESERVED_BANKS = 2
 _SUB_KERNEL = 8
@@ -35,8 +36,8 @@ def input_block_depth(kernel: Kernel) -> int:
     if not sums_channels(kernel):
         return kernel.block.depth
     if kernel.ifm.element_size == 2:
-        return _round_up(min(kernel.ifm.shape.depth, 16), 4)
-    return _round_up(min(kernel.ifm.shape.depth, 16 if kernel.weight_format.part_kernel else 32), 8)
+        return round_up(min(kernel.ifm.shape.depth, 16), 4)
+    return round_up(min(kernel.ifm.shape.depth, 16 if kernel.weight_format.part_kernel else 32), 8)
 
 
 def _shram_needs(kernel: Kernel, accelerator: Accelerator) -> Iterator[tuple[str, int, int]]:
@@ -61,13 +62,13 @@ def _input_banks(kernel: Kernel, accelerator: Accelerator) -> int:
 
     def side(outputs: int, stride: int, taps: int, unit: int) -> int:
         size = (outputs - 1) * stride + min(taps, _SUB_KERNEL) + (window.upscale is Upscale.NEAREST)
-        return _round_up((size + 1) // 2 if window.upscale else size, unit)
+        return round_up((size + 1) // 2 if window.upscale else size, unit)
 
     height = side(block.height, window.stride_y, window.height, micro_block.height)
     width = side(block.width, window.stride_x, window.width, micro_block.width)
     size = kernel.ifm.element_size
     granule = accelerator.ifm_granule * (2 if size == 4 else 1)
-    return _banks(height * width * _round_up(input_block_depth(kernel) * size, 8), granule)
+    return _banks(height * width * round_up(input_block_depth(kernel) * size, 8), granule)
 
 
 def _accumulator_banks(kernel: Kernel, accelerator: Accelerator) -> int:
@@ -78,15 +79,11 @@ def _accumulator_banks(kernel: Kernel, accelerator: Accelerator) -> int:
     granule = {32: accelerator.accumulator_granule_32, 40: accelerator.accumulator_granule_40}.get(
         bits, _BUFFERS
     )
-    return _banks(height * width * _round_up(depth, 8) * bits // 8, granule)
+    return _banks(height * width * round_up(depth, 8) * bits // 8, granule)
 
 
 def _banks(size: int, granule: int) -> int:
-    return _round_up(_round_up(size, BANK_SIZE) // BANK_SIZE * _BUFFERS, granule)
-
-
-def _round_up(number: int, unit: int) -> int:
-    return number + -number % unit
+    return round_up(round_up(size, BANK_SIZE) // BANK_SIZE * _BUFFERS, granule)
 
 
 def _text(shape: Shape) -> str:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from workers.npu.accelerators import Accelerator
 from workers.npu.commands import Kernel, Kind, WeightFormat
 from workers.npu.errors import StreamError
+from workers.npu.rounding import round_up
 
 Weights = NDArray[np.int16]
 _Order = NDArray[np.intp]
@@ -90,10 +91,6 @@ def from_streams(streams: list[Weights], layout: WeightLayout) -> Weights:
     return weights.reshape(layout.shape).copy()
 
 
-def _round_up(number: int, unit: int) -> int:
-    return -(-number // unit) * unit
-
-
 def _split(size: int, step: int) -> list[range]:
     return [range(size)[start : start + step] for start in range(0, size, step)]
 
@@ -108,7 +105,7 @@ class _Traversal(ABC):
         self.input_block = layout.input_block
         self.empty_tap = self.height * self.width
         spare_outputs = layout.output_group * layout.accelerator.cores
-        inputs = 1 if layout.depthwise else _round_up(self.inputs, self.input_block)
+        inputs = 1 if layout.depthwise else round_up(self.inputs, self.input_block)
         self.volume = (self.outputs + spare_outputs, self.empty_tap + 1, inputs)
         self.tap_pitch, self.output_pitch = inputs, inputs * (self.empty_tap + 1)
 
@@ -132,7 +129,7 @@ class _U55Traversal(_Traversal):
         return min(self.layout.accelerator.cores, self.outputs)
 
     def streams(self) -> list[_Order]:
-        depth = _round_up(self.layout.block_depth, self.cores) // self.cores
+        depth = round_up(self.layout.block_depth, self.cores) // self.cores
         pitch = self.output_pitch * self.cores
         orders = []
         for core in range(self.cores):
@@ -147,13 +144,13 @@ class _U55Traversal(_Traversal):
 
     def _block(self, depth: int) -> _Order:
         group = self.layout.output_group
-        outputs = np.arange(_round_up(depth, group)) * self.output_pitch * self.cores
+        outputs = np.arange(round_up(depth, group)) * self.output_pitch * self.cores
         outputs = outputs.reshape(-1, 1, 1, group, 1)  # group, tap, input group, output, input
         taps = [self._taps(*each).reshape(-1, 1, 1, 1) for each in product(*self.sub_kernels())]
         if self.layout.depthwise:
             return np.concatenate([(outputs + each).ravel() for each in taps])
         if self.part_kernel:
-            inputs = np.arange(_round_up(self.inputs, _INPUT_GROUP)).reshape(-1, 1, 1, 1, 1, _INPUT_GROUP)
+            inputs = np.arange(round_up(self.inputs, _INPUT_GROUP)).reshape(-1, 1, 1, 1, 1, _INPUT_GROUP)
             pieces = [
                 inputs[at : at + 2] + outputs + each for at in range(0, len(inputs), 2) for each in taps
             ]
