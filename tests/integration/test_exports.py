@@ -108,6 +108,18 @@ def test_firmware_built_on_the_c_export_catches_each_mistake(local):
         assert "compiled for ethos-u65-256" in refused.stderr
 
 
+def test_fast_memory_that_the_driver_would_refuse_is_caught(local):
+    [result] = local.build(Model("net", segmenter()), "himax-we2")
+    local.get(result.artifact, output="net_model.c")
+    Path("main.c").write_text(
+        '#include "net_model.h"\n#include <stdio.h>\n'
+        "static int ok(size_t fast) { return !net_check_setup(6, NULL, NET_ARENA_SIZE, fast); }\n"
+        'int main(void) { printf("%d%d%d", ok(0), ok(1024), ok(NET_ARENA_SIZE)); }\n'
+    )
+    run(program("gcc"), "-std=c99", *STRICT, "main.c", "net_model.c", "-o", "firmware")
+    assert run("./firmware") == b"101"
+
+
 def test_names_stay_text_in_c_and_in_paths(local, tmp_path):
     names = [*HOSTILE_NAMES, "x", "int"]  # "x" and "../x" clean to one identifier
     local.build([Model(name, small_model(name=name)) for name in names], "himax-we2")
@@ -154,6 +166,8 @@ def test_the_raw_format_is_velas(local, accelerator, separate_io):
     np.testing.assert_equal(
         {key: ours[key].tolist() for key in ours}, {key: velas[key].tolist() for key in velas}
     )
+    [as_c] = local.get(result.artifact, output="net.c")
+    assert ("--separate-io-regions" in (as_c.error or "")) == separate_io
 
 
 def test_what_cannot_be_exported_is_refused_with_its_cause(local):

@@ -17,7 +17,7 @@ from tests.support.rewrites import FAMILIES, U55, built
 from workers.npu.commands import Kind
 from workers.pipeline import prepare
 from workers.pipeline.build import check
-from workers.pipeline.graph.model import Operator, Subgraph
+from workers.pipeline.graph.model import ABSENT, Operator, Subgraph
 from workers.pipeline.graph.read import read_model
 from workers.pipeline.graph.write import write_model
 from workers.pipeline.lower.regor import run_regor
@@ -102,6 +102,19 @@ def test_state_is_initialised_first_and_layers_survive_a_second_subgraph():
     assert read_model(result.artifact).main.operators[0].kind == "CALL_ONCE"
     assert facts.cpu_ops == 3
     assert sum(layer.cycles for layer in facts.layers) == facts.cycles > 0
+
+
+@pytest.mark.parametrize("sram", [None, 6_000])
+def test_a_cpu_operator_keeps_the_places_of_its_unused_inputs(sram):
+    net = ModelBuilder()
+    x = net.conv(net.conv(net.conv(net.input((1, 16, 16, 1)), 16), 16), 1)
+    y = net.tensor("y", net.real[x], x.dtype, x.quantization)
+    net.append(Operator("CUSTOM", [x, ABSENT, net.parameter([1]), ABSENT], [y], custom_code="Own"))
+    result = built(net.build(y), limits=Limits(sram=sram, reserve=0))
+    inputs = read_model(result.artifact).main.operators[-1].inputs
+    assert [tensor is ABSENT for tensor in inputs] == [False, True, False, True]
+    assert "CUSTOM(Own)" in result.facts.notes[0]
+    assert ("To meet the limits" in result.facts.notes[-1]) == bool(sram)
 
 
 @pytest.mark.parametrize("target", FAMILIES)

@@ -32,6 +32,8 @@ def build(model: bytes, target: Target, options: BuildOptions) -> Build:
     if not fits(first.footprint, reserve, options.limits):
         vela, result = Squeeze(prepared, target, options.limits, reserve).search(options.vela, first)
         notes += (f"To meet the limits, Vela ran with {_differences(vela, options.vela)}.",)
+    if options.vela.separate_io_regions:
+        notes += ("TensorFlow Lite Micro cannot run separate I/O regions: export this with `--format raw`.",)
     # The build that `prepare` compiled has had its patched tables simulated; any other has not.
     must_verify = options.verify or (bool(prepared.patches) and result is not first)
     checks = _verified(result.file, model, target) if must_verify else _unverified(prepared)

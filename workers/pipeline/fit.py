@@ -9,28 +9,14 @@ from farm.spec.target import Target
 from workers.pipeline.graph.compiled import footprint_of, is_npu
 from workers.pipeline.graph.model import Operator
 from workers.pipeline.graph.read import read_model
-
-# Allowances for what TensorFlow Lite Micro keeps in the arena beside the tensors, on a 32-bit core.
-MIN_RESERVE = 2048
-_ALLOCATOR_BYTES = 1024
-_TENSOR_BYTES = 48  # its record, the planner's, and alignment
-_OPERATOR_BYTES = 128
-_CHANNEL_BYTES = 8  # a multiplier and a shift, for kernels with a scale per channel
+from workers.pipeline.reserve import runtime_bytes
 
 
 def reserve_bytes(file: bytes, target: Target, limits: Limits) -> int:
     """The part of the SRAM limit that is the runtime's. It is the same for every schedule of a model."""
     if not target.is_sram(target.arena_port):
         return 0
-    return runtime_bytes(file) if limits.reserve is None else limits.reserve
-
-
-def runtime_bytes(file: bytes) -> int:
-    """An estimate of what the runtime needs in the arena for a compiled file, beside its tensors."""
-    model = read_model(file)
-    tensors = sum(len(graph.tensors) for graph in model.subgraphs)
-    estimate = _ALLOCATOR_BYTES + _TENSOR_BYTES * tensors + sum(map(_kernel_bytes, model.operators()))
-    return max(MIN_RESERVE, -(-estimate // 16) * 16)
+    return runtime_bytes(read_model(file)) if limits.reserve is None else limits.reserve
 
 
 def fits(footprint: Footprint, reserve: int, limits: Limits) -> bool:
@@ -78,14 +64,6 @@ def no_fit(
 
 def _flash_excess(footprint: Footprint, limits: Limits) -> int:
     return 0 if limits.flash is None else max(footprint.flash_bytes - limits.flash, 0)
-
-
-def _kernel_bytes(operator: Operator) -> int:
-    channels = max(
-        (len(each.quantization.scales) for each in operator.inputs if each.quantization), default=0
-    )
-    state = operator.outputs[0].nbytes if operator.kind == "READ_VARIABLE" else 0
-    return _OPERATOR_BYTES + _CHANNEL_BYTES * channels + state
 
 
 def _peak(layers: Sequence[Layer], on_cpu: list[Operator]) -> str:

@@ -68,8 +68,7 @@ def prepare_and_compile(
     if not trial.uses_npu:
         refuse_if_float(draft.model)
         raise _nothing_on_npu(on_cpu)
-    if trial.is_reordered:
-        draft.notes.append("Moved CALL_ONCE back to the start: Vela put it after the state is first read.")
+    draft.notes += trial.repairs
     if on_cpu:
         draft.notes.append(_CPU_NOTE.format("1 operator" if len(on_cpu) == 1 else f"{len(on_cpu)} operators"))
     prepared = Prepared(

@@ -18,7 +18,8 @@ const char *{{ p }}_check_setup(uint32_t macs_per_cc, const void *arena, size_t 
 {% if fast_scratch_size %}
     if (fast_memory_size < {{ P }}_FAST_SCRATCH_SIZE) return "ethosu_init() needs {{ fast_scratch_size }} bytes of fast memory";
 {% else %}
-    (void)fast_memory_size;
+    /* The driver checks the scratch against any fast memory that it has, even one that the model does not use. */
+    if (fast_memory_size != 0 && fast_memory_size < {{ entry.arena_bytes }}u) return "give ethosu_init() no fast memory for this model";
 {% endif %}
     return NULL;
 }

@@ -30,7 +30,7 @@
 {% if fast_scratch_size %}
 /* A separate buffer in SRAM, which must be passed to ethosu_init() as its fast memory. */
 {% else %}
-/* This build needs no separate buffer. */
+/* This build needs no separate buffer: give ethosu_init() no fast memory. */
 {% endif %}
 #define {{ P }}_FAST_SCRATCH_SIZE {{ fast_scratch_size }}u
 /* If 1, an inference destroys its input: fill it again before each one. */

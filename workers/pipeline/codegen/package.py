@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from workers.npu.cost.system import ARENA, CACHE
-from workers.npu.payload import pack_payload, unpack_payload
+from workers.npu.payload import pack_payload
 from workers.pipeline.graph.compiled import npu_operators, set_arena_offsets
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.graph.read import read_model
@@ -28,10 +28,10 @@ def package(
         for position, alias in program.aliases.items()
     }
     for npu, commands in zip(npu_operators(model), streams, strict=True):
-        payload = unpack_payload(bytes(npu.payload.data or b""))
+        payload = npu.driver_payload
         _fill(npu.payload, pack_payload(replace(payload, commands=commands)))
         _fill(npu.constants, constants)
-        if npu.fast_scratch is not npu.scratch:
+        if npu.has_cache:
             npu.fast_scratch.shape = (region_sizes.get(CACHE, 0),)
         npu.scratch.shape = (region_sizes[ARENA],)
         offsets[npu.scratch] = offsets[npu.fast_scratch] = 0

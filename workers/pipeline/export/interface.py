@@ -8,9 +8,10 @@ import numpy as np
 from farm.spec.errors import ModelError
 from farm.spec.export import Exported, IoTensor
 from workers.npu.errors import NpuError
-from workers.pipeline.fit import runtime_bytes
+from workers.pipeline.graph.compiled import npu_operators
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.graph.read import read_model
+from workers.pipeline.reserve import resource_sizes, runtime_bytes
 from workers.pipeline.verify.device import Device
 from workers.pipeline.verify.program import load_program
 from workers.pipeline.verify.samples import Array, Sample, TensorSpec, random_sample
@@ -18,16 +19,23 @@ from workers.pipeline.verify.samples import Array, Sample, TensorSpec, random_sa
 _SEEDS = 4
 
 
+def refuse_if_not_for_micro(file: bytes) -> None:
+    if any(npu.driver_payload.separate_io for npu in npu_operators(read_model(file))):
+        raise ModelError(
+            "TensorFlow Lite Micro cannot run a build with --separate-io-regions: it would put the inputs, "
+            "the outputs and the scratch at one address. Build without that flag, or export the raw format."
+        )
+
+
 def describe(file: bytes, self_test: bool) -> Exported:
     model = read_model(file)
     inputs, outputs = _self_test(file) if self_test else ([], [])
-    handles = [operator.options for operator in model.operators() if operator.kind == "VAR_HANDLE"]
     return Exported(
         tuple(sorted({operator.custom_code or operator.kind for operator in model.operators()})),
         _io(model.main.inputs, inputs),
         _io(model.main.outputs, outputs),
-        runtime_bytes(file),
-        len({(handle.container or b"", handle.sharedName) for handle in handles}),
+        runtime_bytes(model),
+        len(resource_sizes(model)),
     )
 
 

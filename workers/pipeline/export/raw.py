@@ -7,12 +7,19 @@ from typing import Any
 import numpy as np
 
 from farm.spec.errors import ModelError
-from workers.npu.payload import unpack_payload
-from workers.pipeline.graph.compiled import arena_offsets, is_npu, npu_operators
+from workers.pipeline.graph.compiled import (
+    CONSTANTS,
+    FAST_SCRATCH,
+    INPUTS,
+    OUTPUTS,
+    SCRATCH,
+    arena_offsets,
+    is_npu,
+    npu_operators,
+)
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.graph.read import read_model
 
-_CONSTANTS, _SCRATCH, _FAST_SCRATCH, _INPUTS, _OUTPUTS = range(5)
 _RANK = 6
 
 
@@ -30,24 +37,22 @@ def raw_format(file: bytes) -> bytes:
             "The raw format holds one command stream that uses every input and output. Export it as C."
         )
     [npu] = operators
-    payload = bytes(npu.payload.data or b"")
-    separate_io = unpack_payload(payload).separate_io
-    has_cache = npu.fast_scratch is not npu.scratch
-    cache_size = npu.fast_scratch.nbytes if has_cache else 0
+    separate_io = npu.driver_payload.separate_io
+    cache_size = npu.fast_scratch.nbytes if npu.has_cache else 0
     variables = [tensor for tensor in model.main.used_tensors() if tensor.is_variable]
     arrays: dict[str, Any] = {
-        "cmd_data": payload,
+        "cmd_data": bytes(npu.payload.data or b""),
         "weight_data": bytes(npu.constants.data or b""),
-        "weight_region": _CONSTANTS,
+        "weight_region": CONSTANTS,
         "scratch_shape": [npu.scratch.nbytes],
-        "scratch_region": _SCRATCH,
+        "scratch_region": SCRATCH,
         "scratch_size": npu.scratch.nbytes,
         "scratch_fast_shape": [cache_size],
-        "scratch_fast_region": _FAST_SCRATCH if has_cache else 0,
+        "scratch_fast_region": FAST_SCRATCH if npu.has_cache else 0,
         "scratch_fast_size": cache_size,
-        **_describe("input", model.main.inputs, _INPUTS if separate_io else _SCRATCH, offsets),
-        **_describe("output", model.main.outputs, _OUTPUTS if separate_io else _SCRATCH, offsets),
-        **_describe("variable", variables, _SCRATCH, offsets),
+        **_describe("input", model.main.inputs, INPUTS if separate_io else SCRATCH, offsets),
+        **_describe("output", model.main.outputs, OUTPUTS if separate_io else SCRATCH, offsets),
+        **_describe("variable", variables, SCRATCH, offsets),
     }
     archive = io.BytesIO()
     np.savez(archive, **arrays)

@@ -7,18 +7,21 @@ from dataclasses import dataclass
 from farm.spec.build import Footprint
 from farm.spec.errors import ModelError
 from farm.spec.target import Target
+from workers.npu.payload import Payload, unpack_payload
 from workers.pipeline.graph.model import Model, Operator, Tensor
 from workers.pipeline.graph.read import read_model
 
 ETHOS_U = "ethos-u"
 ARENA_PLAN = "OfflineMemoryAllocation"
 UNPLANNED = -1
+# The regions that a command stream addresses. The last two exist only with --separate-io-regions.
+CONSTANTS, SCRATCH, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)
 _PLAN_HEADER = struct.Struct("<3i")  # version, subgraphs, tensors; one offset per tensor follows
 
 
 @dataclass(frozen=True)
 class NpuOperator:
-    """The operands of an `ethos-u` operator by their roles. Constants are region 0, the scratches 1 and 2."""
+    """The operands of an `ethos-u` operator by their roles."""
 
     operator: Operator
     payload: Tensor
@@ -34,6 +37,14 @@ class NpuOperator:
             raise ModelError("An ethos-u operator lacks its command stream or its memories.")
         payload, constants, scratch, fast_scratch, *inputs = operator.inputs
         return cls(operator, payload, constants, scratch, fast_scratch, inputs, operator.outputs)
+
+    @property
+    def has_cache(self) -> bool:
+        return self.fast_scratch is not self.scratch
+
+    @property
+    def driver_payload(self) -> Payload:
+        return unpack_payload(bytes(self.payload.data or b""))
 
 
 def is_npu(operator: Operator) -> bool:
@@ -73,7 +84,7 @@ def footprint(file: bytes, target: Target) -> Footprint:
 
 def footprint_of(model: Model, target: Target) -> Footprint:
     offsets = arena_offsets(model)
-    caches = {npu.fast_scratch for npu in npu_operators(model) if npu.fast_scratch is not npu.scratch}
+    caches = {npu.fast_scratch for npu in npu_operators(model) if npu.has_cache}
     in_arena = [tensor for tensor in model.tensors() if not tensor.is_constant and tensor not in caches]
     planned = max((offsets[tensor] + tensor.nbytes for tensor in in_arena if tensor in offsets), default=0)
     arena = planned + sum(tensor.nbytes for tensor in in_arena if tensor not in offsets)

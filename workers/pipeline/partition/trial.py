@@ -1,7 +1,5 @@
 """One compile of a model, and where it put each operator."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 
@@ -9,7 +7,7 @@ from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.pipeline.graph.compiled import is_npu
 from workers.pipeline.graph.flow import live_operators, producers
-from workers.pipeline.graph.model import Model, Operator, Subgraph
+from workers.pipeline.graph.model import Model, Operator
 from workers.pipeline.lower.regor_compilation import Compilation
 from workers.pipeline.partition.miscompiles import suspects
 
@@ -17,12 +15,11 @@ from workers.pipeline.partition.miscompiles import suspects
 class Trial(Compilation):
     def __init__(self, model: Model, file: bytes, target: Target, vela: VelaOptions) -> None:
         """`file` holds the bytes of `model`."""
-        super().__init__(file, target, vela)
+        super().__init__(file, target, vela, model)
         self.model = model
         self.model_file = file
         self._operators = list(model.operators())
-        self._cpu_sources = dict(self._match_cpu_operators())
-        self.refused = set(self._cpu_sources.values())
+        self.refused = set(self.cpu_sources.values())
         self.live = [operator for graph in model.subgraphs for operator in live_operators(graph)]
         self.suspects = dict(suspects([each for each in self.live if each not in self.refused], target))
 
@@ -42,8 +39,8 @@ class Trial(Compilation):
                 number += before is None or is_npu(before) or is_npu(operator)
                 if is_npu(operator):
                     segments.update({self._operators[command.operator]: number for command in next(streams)})
-                elif operator in self._cpu_sources:
-                    segments[self._cpu_sources[operator]] = number
+                elif operator in self.cpu_sources:
+                    segments[self.cpu_sources[operator]] = number
         self._place_absorbed(segments)
         return segments
 
@@ -59,31 +56,3 @@ class Trial(Compilation):
         for known, neighbour in [*edges, *(edge[::-1] for edge in reversed(edges))]:
             if known in segments:
                 segments.setdefault(neighbour, segments[known])
-
-    def _match_cpu_operators(self) -> Iterator[tuple[Operator, Operator]]:
-        """Pair each CPU operator of the compiled file with the one of the model that it is a copy of."""
-        if all(map(is_npu, self.compiled.operators())):
-            return
-        suspects = {self._operators[index] for index in self.database.passed_through()}
-        for graph, compiled in zip(self.model.subgraphs, self.compiled.subgraphs, strict=True):
-            yield from _match(graph, [each for each in compiled.operators if not is_npu(each)], suspects)
-
-
-def _match(
-    graph: Subgraph, copies: list[Operator], suspects: set[Operator]
-) -> Iterator[tuple[Operator, Operator]]:
-    # Names can be missing or repeated, and Regor renames a result when it removes the reshape after it.
-    originals = sorted(live_operators(graph), key=lambda operator: operator not in suspects)
-    for by_name in (True, False):
-        pools: dict[tuple[str, str], deque[Operator]] = defaultdict(deque)
-        for original in originals:
-            pools[original.label, original.name if by_name else ""].append(original)
-        pairs = {
-            copy: pool.popleft()
-            for copy in copies
-            if (pool := pools[copy.label, copy.name if by_name else ""])
-        }
-        yield from pairs.items()
-        copies = [copy for copy in copies if copy not in pairs]
-        matched = set(pairs.values())
-        originals = [original for original in originals if original not in matched]

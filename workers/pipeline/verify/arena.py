@@ -8,7 +8,16 @@ import numpy as np
 from farm.spec.errors import ModelError
 from workers.npu.hazards.access import Bytes
 from workers.npu.hazards.layout import ALIGNMENT
-from workers.pipeline.graph.compiled import NpuOperator, arena_offsets, npu_operators
+from workers.pipeline.graph.compiled import (
+    CONSTANTS,
+    FAST_SCRATCH,
+    INPUTS,
+    OUTPUTS,
+    SCRATCH,
+    NpuOperator,
+    arena_offsets,
+    npu_operators,
+)
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.verify.program import Program
 from workers.pipeline.verify.samples import Array
@@ -16,7 +25,6 @@ from workers.pipeline.verify.samples import Array
 MAX_BYTES = 2 << 30  # of all that is not constant
 # TensorFlow Lite Micro lets these leave their input where it is.
 ALIASING_OPERATORS = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
-_CONSTANTS, SCRATCH, _FAST_SCRATCH, _INPUTS, _OUTPUTS = range(5)
 
 
 class Arena:
@@ -27,7 +35,7 @@ class Arena:
         # With separate regions, Vela plans each operator's operands from 0, so the plan is no arena's.
         plan = {} if self._separate_io else arena_offsets(model)
         # A separate cache is planned at offset 0 too, but of another memory.
-        caches = {npu.fast_scratch for npu in npu_operators(model) if npu.fast_scratch is not npu.scratch}
+        caches = {npu.fast_scratch for npu in npu_operators(model) if npu.has_cache}
         self.offsets = {
             tensor: offset
             for tensor, offset in plan.items()
@@ -59,14 +67,14 @@ class Arena:
     @contextmanager
     def regions(self, npu: NpuOperator) -> Iterator[dict[int, Bytes]]:
         """What the operator's stream can address. Operands in separate regions are copied in and out."""
-        regions = {_CONSTANTS: self.bytes_of(npu.constants), SCRATCH: self._scratch(npu)}
-        if npu.fast_scratch is not npu.scratch:
-            regions[_FAST_SCRATCH] = self.bytes_of(npu.fast_scratch)
+        regions = {CONSTANTS: self.bytes_of(npu.constants), SCRATCH: self._scratch(npu)}
+        if npu.has_cache:
+            regions[FAST_SCRATCH] = self.bytes_of(npu.fast_scratch)
         if not self._separate_io:
             yield regions
             return
-        regions[_INPUTS], _ = self._packed(npu.inputs)
-        regions[_OUTPUTS], outputs = self._packed(npu.outputs)
+        regions[INPUTS], _ = self._packed(npu.inputs)
+        regions[OUTPUTS], outputs = self._packed(npu.outputs)
         yield regions
         for tensor, view in zip(npu.outputs, outputs, strict=True):
             self.bytes_of(tensor)[:] = view

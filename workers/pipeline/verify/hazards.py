@@ -15,8 +15,9 @@ from workers.npu.hazards.check import find_hazards
 from workers.npu.hazards.layout import ALIGNMENT
 from workers.npu.hazards.memory import DEFINED, WRITTEN
 from workers.npu.hazards.operation import stream_writes
+from workers.pipeline.graph.compiled import SCRATCH
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
-from workers.pipeline.verify.arena import ALIASING_OPERATORS, SCRATCH, Arena
+from workers.pipeline.verify.arena import ALIASING_OPERATORS, Arena
 from workers.pipeline.verify.program import Program, Stream, check_from_error, load_program
 
 _SHOWN = 3

@@ -9,7 +9,7 @@ from farm.spec.errors import ModelError
 from workers.npu.commands import Command, Kernel, Kind
 from workers.npu.decode import decode
 from workers.npu.errors import NotModelledError, NpuError
-from workers.npu.payload import Payload, unpack_payload
+from workers.npu.payload import Payload
 from workers.pipeline.graph.compiled import NpuOperator, npu_operators
 from workers.pipeline.graph.model import Model, Operator, Tensor
 from workers.pipeline.graph.read import read_model
@@ -41,7 +41,7 @@ def load_program(file: bytes) -> Program:
     program = Program(read_model(file), {}, [])
     last_writers = {tensor: operator for operator in program.model.operators() for tensor in operator.outputs}
     for number, npu in enumerate(npu_operators(program.model)):
-        payload = unpack_payload(bytes(npu.payload.data or b""))
+        payload = npu.driver_payload
         commands = decode(payload.commands, payload.accelerator)
         completes = [
             each for each in npu.outputs if last_writers[each] is npu.operator and not each.is_constant
