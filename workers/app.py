@@ -7,6 +7,8 @@ import threading
 import time
 from contextlib import suppress
 
+from celery.signals import worker_shutting_down
+
 from farm.api.session import Session
 from farm.scheduler.broker import WAKE_TASK, Broker
 from farm.spec.errors import FarmError, UnavailableError, UsageError
@@ -26,7 +28,8 @@ def serve(farm: Session, grace: float) -> None:
         raise UsageError("A worker needs a broker: set --broker or FARM_BROKER to a Redis URL.")
 
     store = open_store(farm.settings.db, ping=False)
-    queued, replaced = threading.Event(), threading.Event()
+    queued, replaced, signalled = threading.Event(), threading.Event(), threading.Event()
+    worker_shutting_down.connect(lambda **_: signalled.set(), weak=False)
     pool = Pool(store, farm.settings, farm.toolchain.id, on_queued=queued.set)
 
     @broker.app.task(name=WAKE_TASK, shared=False)  # type: ignore[untyped-decorator]
@@ -55,9 +58,12 @@ def serve(farm: Session, grace: float) -> None:
         with suppress(KeyboardInterrupt):  # a signal may come before Celery has set its own handlers
             worker.start()
     finally:
+        signal.signal(signal.SIGINT, lambda *_: pool.hurry())  # Celery has promised this of a second Ctrl-C
         pool.stop(0 if replaced.is_set() else grace)
     if replaced.is_set():
         raise FarmError("npu-farm, Vela or LiteRT changed under this worker. Start it again.")
+    if worker.exitcode and not signalled.is_set():  # Celery logs a fatal error, and returns as usual
+        raise FarmError("Celery stopped with the error above. Start the worker again.")
 
 
 def _relay_wake_ups(broker: Broker, queued: threading.Event) -> None:

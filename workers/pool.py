@@ -48,6 +48,7 @@ class Pool:
         self._reaper = Reaper(settings.lease)
         self._on_queued = on_queued
         self._wake_ups: queue.Queue[None] = queue.Queue(maxsize=1)
+        self._hurried = False
         self._closing = threading.Event()  # claim no more
         self._give_up = threading.Event()  # and drop what is running
         self._runners = [Runner(store, settings, toolchain, self._give_up) for _ in range(settings.slots)]
@@ -66,6 +67,10 @@ class Pool:
         with suppress(queue.Full):
             self._wake_ups.put_nowait(None)
 
+    def hurry(self) -> None:
+        """End the grace that `stop` gives. It takes no lock, so a signal handler may call it."""
+        self._hurried = True
+
     def stop(self, grace: float = 0.0) -> None:
         """Give running jobs this long to finish, then hand them back to the queue."""
         self._closing.set()
@@ -73,7 +78,8 @@ class Pool:
         self.wake()
         deadline = time.monotonic() + grace
         for thread in self._slots:
-            thread.join(max(0.0, deadline - time.monotonic()))
+            while thread.is_alive() and time.monotonic() < deadline and not self._hurried:
+                thread.join(0.05)
         self._give_up.set()
         for thread in self._slots:
             while thread.is_alive():

@@ -3,7 +3,8 @@
 The message holds nothing, so losing or repeating it is harmless, and what is on the broker cannot name a job.
 """
 
-from urllib.parse import urlsplit
+import re
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from kombu.entity import Exchange, Queue
@@ -16,12 +17,15 @@ WAKE_TASK = "farm.wake"
 # Every worker hears every wake-up. With kombu's Broadcast in its place, Celery would not declare the exchange
 # before sending, and the Redis transport would then take it for a direct one.
 _QUEUE = Queue("npu-farm", Exchange("npu-farm", type="fanout"), routing_key="wake")
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
 
 
 class Broker:
     def __init__(self, url: str) -> None:
         self._address = _address(url)
+        url = _with_tls_defaults(url)
         self.app = Celery("npu-farm", set_as_current=False, fixups=[])
+        self.app.backend_cls = "disabled"  # only this outranks another application's CELERY_RESULT_BACKEND
         self.app.conf.update(
             # Celery would let CELERY_BROKER_URL outrank broker_url, but not these.
             broker_read_url=url,
@@ -39,14 +43,18 @@ class Broker:
             worker_hijack_root_logger=False,
             worker_prefetch_multiplier=0,
         )
+        # Celery's own pool is shared by the whole process, whatever the TLS options, and is never closed.
+        self._connections = self.app.connection_for_write().Pool(limit=10)
 
     def wake_workers(self) -> None:
         try:
-            self.app.send_task(WAKE_TASK, ignore_result=True)
+            with self._connections.acquire(block=True) as connection:
+                self.app.send_task(WAKE_TASK, connection=connection, ignore_result=True)
         except (OperationalError, RedisError) as error:
             raise UnavailableError(f"Cannot reach the broker at {self._address}: {error}") from None
 
     def close(self) -> None:
+        self._connections.force_close_all()
         self.app.close()
 
 
@@ -54,8 +62,30 @@ def _address(url: str) -> str:
     """The part of the URL that may be shown."""
     try:
         parts = urlsplit(url)
-        if parts.scheme in ("redis", "rediss") and (parts.path.strip("/") or "0").isdecimal():
+        # Any of these would end a password early, and its start would be shown as the host or the port.
+        cut_short = ";" in url or "#" in url or "@" in parts.query
+        if parts.scheme in ("redis", "rediss") and re.fullmatch("(/[0-9]*)?", parts.path) and not cut_short:
             return f"{parts.hostname or 'localhost'}:{parts.port or 6379}"
     except ValueError:
         pass
-    raise UsageError("The broker setting (--broker or FARM_BROKER) must be a URL like redis://HOST:6379/0.")
+    raise UsageError(
+        "The broker setting (--broker or FARM_BROKER) must be a URL like redis://HOST:6379/0. "
+        "Write any of / ? # ; in its password with percent signs, as in %2F."
+    )
+
+
+def _with_tls_defaults(url: str) -> str:
+    """Left to itself, kombu accepts any certificate, and so gives the password to whoever answers."""
+    start, _, query = url.partition("?")
+    options, secure = dict(parse_qsl(query)), urlsplit(url).scheme == "rediss"
+    if options and not (secure and set(options) <= set(_TLS_OPTIONS)):
+        raise UsageError(
+            f"A broker's URL takes options only with rediss://, and only {', '.join(_TLS_OPTIONS)}."
+        )
+    if not secure:
+        return start
+    checking = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if checking not in ("required", "none"):
+        raise UsageError("In the broker's URL, ssl_cert_reqs must be required or none.")
+    defaults = {"ssl_check_hostname": str(checking == "required")}
+    return f"{start}?{urlencode(defaults | options | {'ssl_cert_reqs': checking})}"

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 
 def run_scheduler(farm: Session, stop: threading.Event) -> None:
+    if farm.broker is None:  # asking also refuses a bad URL now, and not at the first nightly
+        log.warning("There is no broker, so workers will find new jobs only at their next heartbeat.")
     log.info("Scheduling for %s", farm.store)
     reaper = Reaper(farm.settings.lease)
 

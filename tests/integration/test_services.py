@@ -1,6 +1,7 @@
 """Workers and schedulers as real processes, on Redis and PostgreSQL."""
 
 import shutil
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,10 +11,12 @@ from msgspec.structs import replace
 
 from examples.models import keyword_spotter
 from farm import Farm
+from farm.scheduler.broker import Broker
 from farm.spec.errors import UnavailableError, UsageError
 from farm.spec.request import Model
+from tests.conftest import start_or_skip
 from tests.support.cluster import ROOT, Cluster, is_gone
-from tests.support.services import free_port, wait_until
+from tests.support.services import TlsRedis, free_port, wait_until
 from tests.support.toy_jobs import Plan, toy
 
 
@@ -86,6 +89,18 @@ def test_sigterm_lets_a_job_finish_or_hands_it_back(make_cluster, tmp_path):
     assert cluster.farm.workers() == []
 
 
+def test_a_second_ctrl_c_ends_the_grace(make_cluster, tmp_path):
+    cluster, trace = make_cluster(), tmp_path / "trace"
+    [worker] = cluster.workers(1, "--grace", 600)
+    [queued] = cluster.farm.run([toy("block", tmp_path / "gate", trace)], detach=True)
+    children_that_ran(trace)
+    worker.send_signal(signal.SIGINT)
+    wait_until(lambda: "Stopping" in worker.log.read_text())
+    worker.send_signal(signal.SIGINT)
+    assert worker.wait(60) == 0
+    assert endings(cluster.farm, queued.batch) == ["released"]
+
+
 def test_a_worker_stops_when_its_compiler_is_replaced(make_cluster, tmp_path):
     cluster = make_cluster()
     shutil.copytree(ROOT / "workers", tmp_path / "workers")  # the working folder comes first on its path
@@ -126,11 +141,34 @@ def test_a_client_is_told_why_it_would_wait(make_cluster, caplog):
         farm.run([toy(value=4)])
 
 
-@pytest.mark.parametrize("url", ["amqp://me:secret@127.0.0.1", "redis://:secret@127.0.0.1:port", "secret"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "secret",
+        "amqp://me:secret@127.0.0.1",
+        "redis://:secret@127.0.0.1:port",
+        "redis://:top;secret@127.0.0.1",
+        "redis://:12#secret@127.0.0.1",
+        "redis://:12?secret@127.0.0.1",
+        "redis://127.0.0.1?password=secret",
+        "rediss://:secret@127.0.0.1?ssl_cert_reqs=yes",
+    ],
+)
 def test_a_bad_broker_url_is_refused_without_showing_it(url):
-    with pytest.raises(UsageError, match="redis://HOST") as caught:
-        Farm(broker=url).run([toy()])
+    with pytest.raises(UsageError, match="broker") as caught:
+        Broker(url)
     assert "secret" not in str(caught.value)
+
+
+def test_a_tls_broker_must_prove_who_it_is(monkeypatch):
+    monkeypatch.setenv("CELERY_RESULT_BACKEND", "another-application://")
+    with start_or_skip(TlsRedis) as server:
+        url, trust = f"rediss://127.0.0.1:{server.tls_port}/0", f"?ssl_ca_certs={server.certificate}"
+        for unproven in (url, url.replace("127.0.0.1", "localhost") + trust):
+            with pytest.raises(UnavailableError, match="certificate verify failed"):
+                Broker(unproven).wake_workers()
+        Broker(url + trust).wake_workers()
+        Broker(f"{url}?ssl_cert_reqs=none").wake_workers()
 
 
 def test_a_worker_refuses_a_pickled_message(make_cluster, tmp_path):

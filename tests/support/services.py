@@ -92,6 +92,20 @@ class Redis(Server):
             return False
 
 
+class TlsRedis(Redis):
+    """It also listens at `tls_port`, with a `certificate` for 127.0.0.1 that it signed itself."""
+
+    def __init__(self):
+        openssl = find_program("openssl")
+        super().__init__()
+        self.tls_port, self.certificate = free_port(), self.folder / "cert.pem"
+        request = "req -x509 -nodes -newkey rsa:2048 -keyout key.pem -out cert.pem -subj /CN=farm"
+        command = [openssl, *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
+        self.command += ["--tls-port", str(self.tls_port), "--tls-auth-clients", "no"]
+        self.command += ["--tls-cert-file", "cert.pem", "--tls-key-file", "key.pem"]
+
+
 class Postgres(Server):
     stop_signal = signal.SIGQUIT  # as in a crash: the next start recovers from the log
 
