@@ -1,5 +1,7 @@
 """Connections and transactions."""
 
+import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +13,21 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_
 from farm.spec.errors import UnavailableError, UsageError
 
 _SQLITE_BUSY_SECONDS = 60
+_OLDEST_SQLITE = (3, 35)  # the first with RETURNING
 _POSTGRESQL_DEFAULTS = {
+    "client_encoding": "utf8",
     "connect_timeout": "5",
     "keepalives_idle": "10",
     "keepalives_interval": "5",
     "tcp_user_timeout": "30000",
 }
 _GRAPH_LOCK = int.from_bytes(b"npu-farm")
+_REFUSALS = ("42501", "25006")  # PostgreSQL's codes for a role without the right, and for a read-only server
+
+# A mistyped URL, or libpq's keywords. Taken for a path, it would become a file named after the password.
+_NOT_A_PATH = re.compile(r"^(postgres|sqlite)[\w+]*:|:[^/\\]*@|(^|\s)(host|dbname|user|password) ?=")
+# SQLAlchemy ends a password at its first @, and would show the rest as the host or the database.
+_AT_IN_PASSWORD = re.compile(r"^postgres[^:]*://([^:/]*:[^@]*@.*@|.*[?&]password=.*@)")
 
 
 class Store:
@@ -25,9 +35,14 @@ class Store:
 
     def __init__(self, url: str, *, ping: bool = True) -> None:
         """`ping` tests a connection before each use. A caller that retries anyway can do without."""
-        self.url = _parse_url(url)
-        self.is_sqlite = self.url.get_backend_name() == "sqlite"
-        self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url, ping)
+        try:
+            self.url = _parse_url(url)
+            self.is_sqlite = self.url.get_backend_name() == "sqlite"
+            self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url, ping)
+        except (exc.ArgumentError, ValueError):  # their messages may quote the password
+            raise UsageError(
+                "The database setting (--db or FARM_DB) must be a file, or a URL like postgresql://USER@HOST/NAME."
+            ) from None
 
     def __str__(self) -> str:
         """The URL with no password, which may also stand in its query."""
@@ -65,27 +80,37 @@ class Store:
             with self.engine.connect() as db:
                 yield db
         except exc.DBAPIError as error:
-            # SQLite reports a damaged or foreign file as a bare DatabaseError.
-            if type(error) in (exc.OperationalError, exc.DatabaseError) or error.connection_invalidated:
+            if _is_environmental(error):
                 reason = str(error.orig).strip().partition("\n")[0]
                 raise UnavailableError(f"Cannot use the database {self}: {reason}") from None
             raise
 
 
+def _is_environmental(error: exc.DBAPIError) -> bool:
+    """Whether the fault lies with the database or the way to it, and not with our statement."""
+    return (
+        # SQLite reports a damaged or foreign file as a bare DatabaseError.
+        type(error) in (exc.OperationalError, exc.DatabaseError)
+        or error.connection_invalidated
+        or error.statement is None  # it came while connecting or committing
+        or getattr(error.orig, "sqlstate", None) in _REFUSALS
+    )
+
+
 def _parse_url(text: str) -> URL:
-    try:
-        url = make_url(text) if "://" in text else URL.create("sqlite", database=text)
-    except (exc.ArgumentError, ValueError):
-        raise UsageError("The database setting (--db or FARM_DB) is not a valid URL.") from None
-    if "@" in (url.host or ""):
+    if "://" not in text and _NOT_A_PATH.search(text):
+        raise ValueError
+    if _AT_IN_PASSWORD.search(text):
         raise UsageError("Write an @ in the database's password as %40.")
+    url = make_url(text) if "://" in text else URL.create("sqlite", database=text)
     if url.get_backend_name() in ("postgresql", "postgres"):
         return url.set(drivername="postgresql+psycopg", query=_POSTGRESQL_DEFAULTS | dict(url.query))
     if url.get_backend_name() != "sqlite":
         raise UsageError(f"The database must be SQLite or PostgreSQL, not {url.get_backend_name()}.")
     if url.database in (None, "", ":memory:"):
         raise UsageError("A SQLite store must be a file, as in sqlite:///farm.db.")
-    return url.set(drivername="sqlite", database=str(Path(url.database).expanduser().absolute()))
+    file = Path(os.path.expanduser(url.database))  # noqa: PTH111 (Path's own raises for an unknown user)
+    return url.set(drivername="sqlite", database=str(file.absolute()))
 
 
 def _postgresql_engine(url: URL, ping: bool) -> Engine:
@@ -93,6 +118,8 @@ def _postgresql_engine(url: URL, ping: bool) -> Engine:
 
 
 def _sqlite_engine(url: URL) -> Engine:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise UsageError(f"This Python has SQLite {sqlite3.sqlite_version}, and a store needs 3.35 or later.")
     folder = Path(str(url.database)).parent
     try:
         folder.mkdir(parents=True, exist_ok=True)

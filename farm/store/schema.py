@@ -53,6 +53,8 @@ def _create_if_empty(store: Store) -> str:
     if revision is None:
         if store.is_sqlite:
             _use_write_ahead_log(store)
+        else:
+            _require_unicode(store)
         with store.write() as db:
             revision = _revision(store, db) or _create(db)
     return revision
@@ -80,6 +82,14 @@ def _create(db: Connection) -> str:
     _versions.create(db)
     db.execute(insert(_versions).values(version_num=REVISION))
     return REVISION
+
+
+def _require_unicode(store: Store) -> None:
+    """Models and tensors may have any name. SQL_ASCII stores whatever bytes it is given."""
+    with store.read() as db:
+        encoding = db.exec_driver_sql("SHOW server_encoding").scalar_one()
+    if encoding not in ("UTF8", "SQL_ASCII"):
+        raise UsageError(f"The database {store} is in {encoding}. Create it with ENCODING 'UTF8'.")
 
 
 def _use_write_ahead_log(store: Store) -> None:

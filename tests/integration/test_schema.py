@@ -1,13 +1,16 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect, text
 
+from farm import Farm
 from farm.spec.errors import UnavailableError, UsageError
+from farm.spec.request import Model
 from farm.store.database import Store
 from farm.store.schema import alembic_config, open_store, upgrade
 from farm.store.tables import REVISION, metadata
@@ -87,11 +90,44 @@ def test_another_programs_file_is_refused_untouched(tmp_path):
         "postgresql://me:secret@127.0.0.1:{port}/farm",
         "postgresql://me@127.0.0.1:{port}/farm?password=secret",
         "postgresql://me:top@secret@127.0.0.1:{port}/farm",
+        "postgresql://me:top@127.0.0.1:{port}/secret@127.0.0.1:{port}/farm",
+        "postgresql://me@127.0.0.1:{port}/farm?password=top@127.0.0.1:{port}/secret",
+        "postgresql://me:secret@127.0.0.1:{port}/farm?ssl=true",
+        "postgresql://me:secret@127.0.0.1/farm?port=x",
         "postgresql://me:secret/farm",
+        "postgresql:/me:secret@127.0.0.1:{port}/farm",
+        "me:secret@127.0.0.1:{port}/farm",
+        "host=127.0.0.1 port={port} password=secret",
         "mysql://me:secret@127.0.0.1:{port}/farm",
     ],
 )
-def test_errors_do_not_show_the_password(url):
+def test_errors_do_not_show_the_password(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with pytest.raises((UsageError, UnavailableError)) as caught:
         open_store(url.format(port=free_port()))
     assert "secret" not in str(caught.value)
+    assert not any(tmp_path.iterdir())
+
+
+def administer(url, statement):
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(statement)
+
+
+def test_a_role_that_may_only_read_can_query_and_is_told_why_it_cannot_build(postgres):
+    url = postgres.new_database()
+    open_store(url).close()
+    administer(url, "CREATE ROLE reader LOGIN; GRANT SELECT ON ALL TABLES IN SCHEMA public TO reader")
+    with Farm(url.replace("farm@", "reader@")) as farm:
+        assert farm.sql("SELECT count(*) FROM v_results").rows == [(0,)]
+        with pytest.raises(UnavailableError, match="permission denied"):
+            farm.build(Model("model", b"bytes"), "ethos-u55-128")
+
+
+def test_a_database_must_be_able_to_hold_any_name(postgres):
+    for name in ("latin1", "sql_ascii"):
+        administer(postgres.url("postgres"), f"CREATE DATABASE {name} ENCODING '{name}' TEMPLATE template0")
+    with pytest.raises(UsageError, match="UTF8"):
+        open_store(postgres.url("latin1"))
+    with Farm(postgres.url("sql_ascii")) as farm:
+        assert farm.build(Model("模型", b"bytes"), "ethos-u55-128", detach=True)[0].model == "模型"
