@@ -120,7 +120,8 @@ def _choose_batches(db: Connection, policy: Retention, kept: _Kept) -> set[int]:
 
 def _protected(db: Connection, keep_runs: int) -> set[int]:
     recency = func.row_number().over(partition_by=batches.c.name, order_by=batches.c.id.desc())
-    runs = select(batches.c.id, recency.label("recency")).where(batches.c.name.is_not(None)).subquery()
+    is_run = batches.c.name.is_not(None) & ~batches.c.cancelled
+    runs = select(batches.c.id, recency.label("recency")).where(is_run).subquery()
     latest = select(runs.c.id).where(runs.c.recency <= keep_runs)
     watched = select(batches.c.id).where(batches.c.watched_until > Now())
     return {*unfinished_batches(db), *db.scalars(latest), *db.scalars(watched)}
@@ -132,7 +133,7 @@ def _pinned_jobs(db: Connection) -> list[int]:
 
 def _delete_batches(db: Connection, old: set[int], pinned_jobs: Iterable[int]) -> None:
     """The first request for a pinned artifact gives it its names. It stays, in a batch that is not a run."""
-    first = select(func.min(requests.c.id)).group_by(requests.c.job_id)
+    first = select(func.min(requests.c.id)).where(~requests.c.cancelled).group_by(requests.c.job_id)
     naming = {
         request
         for chunk in chunks(pinned_jobs)

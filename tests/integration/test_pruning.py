@@ -72,6 +72,22 @@ def test_a_pinned_artifact_outlives_its_batch_and_then_nothing_is_left(farm, tmp
     assert set(row_counts(farm)) == {"targets", "toolchains"}
 
 
+def test_a_pinned_artifact_keeps_its_names_though_its_first_request_was_cancelled(farm):
+    model = Model("model", autoencoder())
+    first, second = (farm.build(model, "ethos-u55-128", detach=True)[0] for _ in range(2))
+    farm.cancel(first.batch)
+    artifact = farm.pin(farm.wait(second.batch)[0].artifact)
+    farm.gc(**EVERYTHING)
+    assert farm.show(artifact).entry.model == "model"
+
+
+def test_a_cancelled_run_does_not_take_the_place_of_a_kept_one(farm):
+    [whole] = farm.run([toy(size=1)], name="nightly")
+    farm.cancel(farm.run([toy(size=2)], name="nightly", detach=True)[0].batch)
+    farm.gc(max_size=0, keep_runs=1)
+    assert remaining(farm) == [whole.batch]
+
+
 @pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
 def test_a_sqlite_file_shrinks(farm, tmp_path):
     farm.run([toy(size=5_000_000)])
