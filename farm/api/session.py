@@ -89,6 +89,8 @@ class Session:
             upload(self.store, {blob: data for request in requests for blob, data in request.inputs.items()})
             with self.store.write() as db:
                 batch = batches.submit(db, self.toolchain, requests, name=name, priority=priority)
+                if name:
+                    batches.supersede(db, batch, name)
                 batches.watch(db, batch, WATCH_SECONDS)
             return self._collect(batch, output, detach)
 

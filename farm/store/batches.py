@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 from msgspec.structs import asdict
-from sqlalchemy import Connection, delete, exists, insert, select, update
+from sqlalchemy import Connection, Row, delete, exists, insert, select, update
 
 from farm.spec.errors import UsageError
 from farm.spec.jobs import UNFINISHED, Call
@@ -108,9 +108,29 @@ def unname(db: Connection, batch: int) -> None:
     db.execute(update(batches).where(batches.c.id == batch).values(name=None))
 
 
+def supersede(db: Connection, batch: int, name: str) -> None:
+    """Unname the unfinished runs that this one repeats.
+
+    A sweep that was interrupted and run again would otherwise be compared with itself, hiding a regression.
+    """
+    unfinished = exists().where(
+        needs.c.batch_id == batches.c.id, needs.c.job_id == jobs.c.id, jobs.c.state.in_(UNFINISHED)
+    )
+    earlier = select(batches.c.id).where(batches.c.name == name, batches.c.id < batch, unfinished)
+    for run in db.scalars(earlier).all():
+        if _questions(db, run) == _questions(db, batch):
+            unname(db, run)
+
+
 def require_batch(db: Connection, batch: int) -> None:
     if not (0 < batch < 2**63 and db.scalar(select(batches.c.id).where(batches.c.id == batch))):
         raise UsageError(f"There is no batch {batch}. List them with: farm jobs")
+
+
+def _questions(db: Connection, batch: int) -> set[Row[Any]]:
+    fields = ("kind", "model_name", "model_sha256", "target_name", "target_id", "options")
+    asked = select(*(requests.c[field] for field in fields), jobs.c.toolchain).join_from(requests, jobs)
+    return set(db.execute(asked.where(requests.c.batch_id == batch)))
 
 
 def _start_batch(

@@ -99,6 +99,16 @@ def test_an_unfinished_run_is_not_judged(tmp_path):
     assert "farm wait 1" in farm_cli("diff", exit_code=2).stderr
 
 
+def test_a_resumed_sweep_is_compared_with_the_run_before_and_not_with_itself(farm, tmp_path):
+    farm.sweep(write_manifest(tmp_path, {"net": small_model()}))
+    manifest = write_manifest(tmp_path, {"net": small_model(kernel=5)})
+    farm.sweep(manifest, detach=True)  # as Ctrl-C leaves it
+    farm.sweep(manifest)
+    assert len(farm.diff().regressions) == 2
+    farm.sweep(manifest)
+    assert (len(runs(farm)), farm.diff().changes) == (3, ())
+
+
 def test_a_turn_fires_once_among_many_schedulers_and_after_downtime(farm, tmp_path):
     farm.schedule_add(write_manifest(tmp_path, {"net": small_model()}, NIGHTLY))
     miss_turns(farm)
