@@ -70,18 +70,10 @@ class FrontPoint(Struct, frozen=True):
     label: str = ""  # for Vela's points, the options that give it
 
 
-class BuildFacts(Struct, frozen=True):
-    footprint: Footprint
-    reserve_bytes: int
-    cycles: int
-    cycles_by: Estimator
-    scheduled_by: Scheduler
-    checks: Checks
+class Placed(Struct, frozen=True):
+    """The operators of a source model, each with where it runs."""
+
     placements: tuple[Placement, ...]
-    layers: tuple[Layer, ...]
-    input_overwritten: bool
-    notes: tuple[str, ...] = ()  # sentences for the user: repairs, --int-io scales, why Vela's schedule won
-    front: tuple[FrontPoint, ...] = ()
 
     @property
     def cpu_ops(self) -> int:
@@ -90,6 +82,19 @@ class BuildFacts(Struct, frozen=True):
     @property
     def npu_ops(self) -> int:
         return sum(placement.where in ("npu", "rewritten") for placement in self.placements)
+
+
+class BuildFacts(Placed, frozen=True):
+    footprint: Footprint
+    reserve_bytes: int
+    cycles: int
+    cycles_by: Estimator
+    scheduled_by: Scheduler
+    checks: Checks
+    layers: tuple[Layer, ...]
+    input_overwritten: bool
+    notes: tuple[str, ...] = ()  # sentences for the user: repairs, --int-io scales, why Vela's schedule won
+    front: tuple[FrontPoint, ...] = ()
 
 
 class Build(Struct, frozen=True):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from farm.spec.build import Placement
+from farm.spec.build import Placed, Placement
 
 MAX_MODEL_BYTES = 256 << 20
 
@@ -17,17 +17,8 @@ class Segment(Struct, frozen=True):
     operators: tuple[Placement, ...]
 
 
-class Partition(Struct, frozen=True):
-    placements: tuple[Placement, ...]
+class Partition(Placed, frozen=True):
     notes: tuple[str, ...] = ()
-
-    @property
-    def cpu_ops(self) -> int:
-        return sum(placement.where == "cpu" for placement in self.placements)
-
-    @property
-    def npu_ops(self) -> int:
-        return sum(placement.where in ("npu", "rewritten") for placement in self.placements)
 
     @property
     def segments(self) -> list[Segment]:

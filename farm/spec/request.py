@@ -26,8 +26,8 @@ class Model(Struct, frozen=True, dict=True):
     error: str | None = None  # why the file could not be read; its requests fail, and no others
 
     @classmethod
-    def read(cls, path: Path, name: str | None = None) -> "Model":
-        name = _text(name or (path.stem if _is_tflite(path) else path.name))[:_LONGEST_NAME]
+    def read(cls, path: Path) -> "Model":
+        name = model_name(path)
         try:
             with path.open("rb") as file:
                 data = file.read(MAX_MODEL_BYTES + 1)
@@ -44,11 +44,16 @@ class Model(Struct, frozen=True, dict=True):
 
 def read_models(paths: Iterable[Path]) -> list[Model]:
     """The models at these paths, each once. A folder means its .tflite files."""
-    files = {file.absolute(): file for path in paths for file in _model_files(path)}
+    files = {file.absolute(): file for path in paths for file in model_files(path)}
     return [Model.read(file) for file in files.values()]
 
 
-def _model_files(path: Path) -> list[Path]:
+def model_name(path: Path) -> str:
+    return _text(path.stem if _is_tflite(path) else path.name)[:_LONGEST_NAME]
+
+
+def model_files(path: Path) -> list[Path]:
+    """A folder's .tflite files, or else the path itself."""
     try:
         # macOS leaves a hidden ._NAME beside each file that it copies to a share.
         files = sorted(file for file in path.iterdir() if _is_tflite(file) and not file.name.startswith("._"))

@@ -15,6 +15,7 @@ from farm.store.tables import artifacts, batches, jobs, requests, targets, toolc
 
 _TYPES: dict[str, Any] = {"requested_at": DateTime, "model": UserText, "target": UserText}
 _RUN_REFERENCE = re.compile(r"((?P<name>.+)@)?(?P<id>\d{1,18})|(?P<series>.+)~(?P<back>\d{1,9})", re.A | re.S)
+_NEWEST_RUN = select(batches.c.id).where(batches.c.name.is_not(None)).order_by(batches.c.id.desc()).limit(1)
 
 
 def _view(name: str) -> TableClause:
@@ -54,14 +55,13 @@ def known_names(db: Connection, kind: str) -> list[str]:
 
 def find_run(db: Connection, reference: str) -> int | None:
     """The id of `NAME` (its latest run), `NAME~N` (N runs before that), `NAME@ID` or `ID`."""
-    newest = select(batches.c.id).where(batches.c.name.is_not(None)).order_by(batches.c.id.desc()).limit(1)
-    found: int | None = db.scalar(newest.where(batches.c.name == reference))
+    found: int | None = db.scalar(_NEWEST_RUN.where(batches.c.name == reference))
     if found or not (match := _RUN_REFERENCE.fullmatch(reference)):
         return found
     if match["series"]:
-        query = newest.where(batches.c.name == match["series"]).offset(int(match["back"]))
+        query = _NEWEST_RUN.where(batches.c.name == match["series"]).offset(int(match["back"]))
     else:
-        query = newest.where(batches.c.id == int(match["id"]))
+        query = _NEWEST_RUN.where(batches.c.id == int(match["id"]))
         query = query.where(batches.c.name == match["name"]) if match["name"] else query
     return db.execute(query).scalar()
 
@@ -76,8 +76,7 @@ def no_such_run(db: Connection, reference: str) -> UsageError:
 
 
 def latest_run(db: Connection) -> int:
-    query = select(batches.c.id).where(batches.c.name.is_not(None)).order_by(batches.c.id.desc()).limit(1)
-    if (run := db.scalar(query)) is None:
+    if (run := db.scalar(_NEWEST_RUN)) is None:
         raise UsageError("The store has no runs yet. Make one with: farm sweep MANIFEST")
     return int(run)
 

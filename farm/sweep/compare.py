@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -13,7 +13,7 @@ DEFAULT_THRESHOLD = 1.0  # percent
 
 # In the order that they are listed. "changed" is within the threshold, or cannot be judged.
 Verdict = Literal["regressed", "improved", "changed", "added", "removed"]
-_VERDICTS = ("regressed", "improved", "changed", "added", "removed")
+_VERDICTS = get_args(Verdict)
 
 
 class Metric(Struct, frozen=True):

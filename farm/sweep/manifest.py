@@ -2,6 +2,7 @@
 
 import fnmatch
 import glob
+import os
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +15,7 @@ from msgspec.structs import asdict, replace
 from farm.api.building import build_request
 from farm.spec.errors import UsageError
 from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
-from farm.spec.request import Model, Request
+from farm.spec.request import Model, Request, model_files, model_name
 from farm.spec.spelling import unknown
 from farm.spec.text import read_text
 from farm.sweep.cron import check_cron
@@ -96,6 +97,8 @@ def read_manifest(path: Path) -> Manifest:
         items = tuple(_items(document, path.parent))
     except UsageError as error:
         raise UsageError(f"{path.name}: {error}") from None
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{path.name}: A path in it cannot be used: {error}.") from None
     return Manifest(path, document.name or path.stem, document.schedule, items)
 
 
@@ -149,9 +152,11 @@ def _find_models(patterns: Iterable[str], folder: Path) -> dict[str, Path]:
     models: dict[str, Path] = {}
     for pattern in patterns:
         for path in _expand(pattern.replace("\\", "/"), folder):
-            if models.setdefault(path.stem, path).resolve() != path.resolve():
+            name = model_name(path)
+            # Path.resolve would raise for a link that loops, which should fail alone.
+            if os.path.realpath(models.setdefault(name, path)) != os.path.realpath(path):
                 raise UsageError(
-                    f"{models[path.stem]} and {path} are both called {path.stem!r}. "
+                    f"{models[name]} and {path} are both called {name!r}. "
                     "Runs follow a model by its name, so rename one."
                 )
     return models
@@ -159,13 +164,10 @@ def _find_models(patterns: Iterable[str], folder: Path) -> dict[str, Path]:
 
 def _expand(pattern: str, folder: Path) -> list[Path]:
     literal = folder / pattern
-    if literal.is_dir():
-        found = [path for path in literal.iterdir() if path.suffix.lower() == ".tflite"]
-    elif literal.exists() or not glob.has_magic(pattern):
-        return [literal]
-    else:
-        # Path.glob refuses absolute patterns.
-        found = [folder / match for match in glob.glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207
+    if not glob.has_magic(pattern) or literal.exists():
+        return model_files(literal)
+    # Path.glob refuses absolute patterns.
+    found = [folder / match for match in glob.glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207
     files = sorted(path for path in found if not path.is_dir())
     if not files:
         raise UsageError(f"No model matches {pattern!r}. Paths start at the manifest's folder, {folder}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -80,7 +81,7 @@ def vela_target(
 
 def _locate(config: str | Path, folder: Path) -> Path:
     """`Folder/file.ini` means a file that Vela ships, if there is one."""
-    path = Path(config).expanduser()
+    path = Path(os.path.expanduser(config))  # noqa: PTH111 (Path's own raises for an unknown user)
     vela = importlib.util.find_spec("ethosu")  # finds the package without running it
     if vela and len(path.parts) == 2 and not str(config).startswith(".") and not path.is_absolute():
         for root in vela.submodule_search_locations or ():

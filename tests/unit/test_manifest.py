@@ -32,6 +32,7 @@ def read(tmp_path):
     (folder / "models").mkdir(parents=True)
     for name in ("kws", "vww"):
         (folder / "models" / f"{name}.tflite").write_text(name)
+    (folder / "models" / "._kws.tflite").write_text("what macOS leaves on a share")
 
     def read(text):
         (folder / "zoo.toml").write_bytes(text.encode())
@@ -61,9 +62,11 @@ def test_requests_however_the_file_was_saved(read, saved):
     assert requests[2].target == builtin_target("ethos-u65-256")
 
 
-def test_a_missing_model_is_left_to_fail_alone(read):
-    requests = read(MANIFEST.replace('*.tflite"', '*.tflite", "gone.tflite"')).requests()
-    assert {each.model.name for each in requests if each.model.error} == {"gone"}
+@pytest.mark.parametrize("name", ["gone", "loop", "x" * 250], ids=lambda name: name[:4])
+def test_an_unreadable_model_is_left_to_fail_alone(read, name):
+    read(MANIFEST).path.with_name("loop.tflite").symlink_to("loop.tflite")
+    requests = read(MANIFEST.replace('*.tflite"', f'*.tflite", "{name}.tflite"')).requests()
+    assert {each.model.name for each in requests if each.model.error} == {name}
 
 
 @pytest.mark.parametrize(
@@ -79,6 +82,8 @@ def test_a_missing_model_is_left_to_fail_alone(read):
         ("1MiB", "1 megabyte", "not a size"),
         ("0 2 * * *", "at two", "not a cron expression"),
         ("0 2 * * *", "0 0 30 2 *", "ever fires"),
+        ("models/*", r"\u0000", "cannot be used"),
+        ("Arm/vela.ini", "~no-such-user/vela.ini", "Cannot read"),
         ("models/*", "modles/*", "No model matches"),
         ('*.tflite"', '*.tflite", "other/kws.tflite"', "both called 'kws'"),
         ('["models/*.tflite"]', "[]", "models"),
