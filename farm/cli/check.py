@@ -9,15 +9,16 @@ import msgspec
 from farm.cli.build import int_io_option, vela_options
 from farm.cli.common import PATH, complete_target, target_options, with_farm
 from farm.cli.output import Column, Format, format_options, json_option, print_json, print_rows, print_text
+from farm.report.wording import PLACES
 from farm.spec.build import Placement
 from farm.spec.partition import Partition
+from farm.spec.request import model_name
 from farm.spec.verdict import VerifyOptions
 from farm.targets import NamedTarget
 
 if TYPE_CHECKING:
     from farm import Farm
 
-_WHERE = {"npu": "NPU", "rewritten": "NPU, rewritten", "folded": "folded away", "cpu": "CPU"}
 _DEFAULTS = VerifyOptions()
 
 
@@ -28,7 +29,7 @@ def _position(placement: Placement) -> str:
 _COLUMNS = (
     Column("#", _position, right=True),
     Column("operator", "operator"),
-    Column("runs on", lambda placement: _WHERE[placement.where]),
+    Column("runs on", lambda placement: PLACES[placement.where]),
     Column("segment", "segment"),
     Column("rule", lambda placement: placement.rule or ""),
 )
@@ -54,7 +55,7 @@ def check(farm: "Farm", model: Path, targets: list[NamedTarget], format: Format,
         raise click.UsageError("Check one target at a time.")
     partition = farm.check(model, targets[0], **request)
     if format == "json":
-        print_json({"model": model.stem, "target": targets[0].name} | _as_json(partition))
+        print_json({"model": model_name(model), "target": targets[0].name} | _as_json(partition))
         return
     print_rows(partition.placements, _COLUMNS, format)
     if format == "table":

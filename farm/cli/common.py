@@ -32,8 +32,9 @@ def options(*decorators: Decorator) -> Decorator:
 
 
 _db_option = click.option("--db", metavar="URL", help=DB_HELP)
+broker_option = click.option("--broker", metavar="URL", help=BROKER_HELP)
 _job_options = options(
-    click.option("--broker", metavar="URL", help=BROKER_HELP),
+    broker_option,
     click.option(
         "-j",
         "--concurrency",
@@ -107,6 +108,20 @@ def complete_target(_context: click.Context, _parameter: click.Parameter, start:
     return [name for name in BUILTIN_TARGETS if name.startswith(start)]
 
 
+target_filter = click.option(
+    "-t",
+    "--target",
+    metavar="NAME",
+    shell_complete=complete_target,
+    help="Only this target; * is a wildcard.",
+)
+selection = options(
+    click.argument("reference", required=False, metavar="[ARTIFACT|RUN]"),
+    click.option("-m", "--model", metavar="NAME", help="Only this model; * is a wildcard."),
+    target_filter,
+)
+
+
 def target_options(command: Command) -> Command:
     """Add -t and Vela's four flags, and pass the command the `targets` that they name."""
 
@@ -121,7 +136,9 @@ def target_options(command: Command) -> Command:
             help="An accelerator or a board: see farm targets.",
         ),
         click.option("--accelerator-config", metavar="NAME", help="As in Vela, in place of -t."),
-        click.option("--config", multiple=True, metavar="FILE", help="As in Vela: an .ini file."),
+        click.option(
+            "--config", type=click.Path(), multiple=True, metavar="FILE", help="As in Vela: an .ini file."
+        ),
         click.option("--system-config", metavar="NAME", help="As in Vela."),
         click.option("--memory-mode", metavar="NAME", help="As in Vela."),
     )

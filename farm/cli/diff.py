@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import asdict
 
-from farm.cli.common import PATH, with_farm
+from farm.cli.common import PATH, target_filter, with_farm
 from farm.cli.output import Format, format_options, print_csv, print_json, print_text
-from farm.cli.query import target_filter
 from farm.files import write_atomically
 from farm.report import changes
 from farm.spec.records import NO_RUN

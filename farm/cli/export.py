@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from farm.cli.common import PATH, with_farm
+from farm.cli.common import PATH, selection, with_farm
 from farm.cli.diff import threshold_option
 from farm.cli.output import Column, json_option, print_json, print_table, print_text
-from farm.cli.query import selection
 from farm.spec.export import FORMATS
 
 if TYPE_CHECKING:

@@ -1,11 +1,12 @@
 """The `farm` command. A subcommand's module is imported only when it is used."""
 
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 from farm.spec.errors import FarmError, UnavailableError, UsageError
+from farm.spec.spelling import unknown
 
 # Section, then name, then the command within this package and its line in `farm --help`.
 SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
@@ -59,6 +60,13 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return resolve_name(f"farm.cli.{COMMANDS[cmd_name][0]}") if cmd_name in COMMANDS else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:  # click suggests only loaded commands
+            ctx.fail(unknown("command", args[0], COMMANDS))
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in SECTIONS.items():
             with formatter.section(title):
@@ -68,13 +76,21 @@ class _LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except FarmError as error:
-            from farm.cli.output import printable
-
-            click.echo(f"Error: {printable(str(error))}", err=True)
-            ctx.exit(2 if isinstance(error, UsageError | UnavailableError) else 1)
+            _fail(ctx, str(error), 2 if isinstance(error, UsageError | UnavailableError) else 1)
+        except OSError as error:
+            if error.filename is None:  # such as a closed pipe, which click handles
+                raise
+            _fail(ctx, f"Cannot use {error.filename}: {error.strerror}.", 2)
         except KeyboardInterrupt:
             click.echo("\nInterrupted. Finished work is stored, and the same command resumes.", err=True)
             ctx.exit(130)
+
+
+def _fail(context: click.Context, message: str, exit_code: int) -> NoReturn:
+    from farm.cli.output import printable
+
+    click.echo(f"Error: {printable(message)}", err=True)
+    context.exit(exit_code)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

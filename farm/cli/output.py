@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import io
 import os
 import re
 import shutil
@@ -18,7 +19,7 @@ import msgspec
 Format = Literal["table", "json", "csv"]
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t")
 _GAP = "  "
 _NARROWEST = 12  # a column of text is never wrapped tighter than this
 
@@ -34,6 +35,12 @@ class Column(NamedTuple):
         if callable(self.value):
             return self.value(row)
         return row[self.value] if isinstance(row, Mapping) else getattr(row, self.value)
+
+
+class _CellWrapper(textwrap.TextWrapper):
+    """Names and paths break between their parts."""
+
+    wordsep_re = re.compile(r"(\s+|[^\s_/-]*[_/-])")
 
 
 def format_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,15 +73,23 @@ def print_rows(rows: Sequence[Any], columns: Sequence[Column], format: Format, *
 
 
 def print_json(value: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+    try:
+        click.echo(msgspec.json.format(msgspec.json.encode(value)))
+    except UnicodeEncodeError:  # a path that is not valid Unicode, which only escapes can spell
+        import json
+
+        click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
-def print_csv(rows: Sequence[Any]) -> None:
+def print_csv(rows: Sequence[Any], fields: Sequence[str] = ()) -> None:
+    """In UTF-8, whatever the terminal's encoding. `fields` gives a header even to no rows."""
     records = msgspec.to_builtins(rows)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    if records:
-        writer.writerow(map(_csv_cell, records[0]))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    if header := records[0] if records else fields:
+        writer.writerow(map(_csv_cell, header))
     writer.writerows(map(_csv_cell, record.values()) for record in records)
+    click.echo(text.getvalue().encode(), nl=False)
 
 
 def print_table(rows: Iterable[Any], columns: Sequence[Column], *, always_wrap: bool = False) -> None:
@@ -132,7 +147,7 @@ def _squeeze(widths: list[int], right: Sequence[bool], total: int) -> None:
 
 def _row_text(cells: Sequence[str], widths: Sequence[int], right: Sequence[bool]) -> str:
     wrapped = [
-        [cell] if len(cell) <= width else textwrap.wrap(cell, width)
+        [cell] if len(cell) <= width else _CellWrapper(width).wrap(cell)
         for cell, width in zip(cells, widths, strict=True)
     ]
     lines = (
@@ -146,6 +161,7 @@ def _row_text(cells: Sequence[str], widths: Sequence[int], right: Sequence[bool]
 
 
 def _csv_cell(value: object) -> object:
-    if isinstance(value, str):  # a spreadsheet would run a name such as =1+1
-        return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+    if isinstance(value, str):
+        # A spreadsheet would run a name such as =1+1, and csv leaves a carriage return unquoted before it.
+        return printable(f"'{value}" if value.startswith(_FORMULA_STARTS) else value)
     return msgspec.json.encode(value).decode() if isinstance(value, dict | list | tuple | bool) else value

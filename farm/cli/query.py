@@ -1,5 +1,6 @@
 """farm artifacts, show, layers, sql, measure and targets."""
 
+import re
 from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import asdict
 
-from farm.cli.common import complete_target, options, with_farm
+from farm.cli.common import selection, with_farm
 from farm.cli.output import (
     Column,
     Format,
@@ -28,19 +29,6 @@ if TYPE_CHECKING:
     from farm import Farm
 
 _TABLE_ROWS = 50
-
-target_filter = click.option(
-    "-t",
-    "--target",
-    metavar="NAME",
-    shell_complete=complete_target,
-    help="Only this target; * is a wildcard.",
-)
-selection = options(
-    click.argument("reference", required=False, metavar="[ARTIFACT|RUN]"),
-    click.option("-m", "--model", metavar="NAME", help="Only this model; * is a wildcard."),
-    target_filter,
-)
 
 _OPERATOR = Column("operator", lambda row: f"#{row['index']} {row['operator']}")
 _LAYER_COLUMNS = (
@@ -163,7 +151,7 @@ def _figures(detail: Detail) -> list[tuple[str, str]]:
 
 @click.command()
 @selection
-@click.option("-n", "--worst", type=click.IntRange(1), metavar="N", help="Only the N slowest.")
+@click.option("-n", "--worst", type=click.IntRange(1, 10**6), metavar="N", help="Only the N slowest.")
 @format_options
 @with_farm()
 def layers(farm: "Farm", format: Format, **query: Any) -> None:
@@ -211,11 +199,14 @@ def sql(farm: "Farm", query: str, format: Format) -> None:
     """
     answer = farm.sql(query)
     rows = [dict(zip(answer.columns, row, strict=True)) for row in answer.rows]
-    print_rows(rows, [Column(name, name) for name in answer.columns], format, empty="No rows.")
+    if format == "csv":
+        print_csv(rows, answer.columns)
+    else:
+        print_rows(rows, [Column(name, name) for name in answer.columns], format, empty="No rows.")
 
 
 @click.command()
-@click.argument("what", metavar="ARTIFACT|FILE.csv")
+@click.argument("what", type=click.Path(readable=False), metavar="ARTIFACT|FILE.csv")
 @click.argument("cycles", required=False)
 @click.option(
     "--source", type=click.Choice(SOURCES), default="board", help="fvp is Arm's simulator.  [default: board]"
@@ -238,6 +229,8 @@ def measure(
     """
     from farm.report.measurements import parse_cycles, read_measurements
 
+    if cycles is None and re.fullmatch("[0-9a-fA-F]+", what) and not Path(what).exists():
+        raise click.UsageError(f"Give the count after the artifact, as in: farm measure {what} 412500")
     if cycles is None:
         measurements = read_measurements(Path(what), source, target)
     else:

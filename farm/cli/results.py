@@ -10,6 +10,7 @@ import click
 from farm.cli.output import Column, Format, print_rows, print_table, print_text
 from farm.spec.build import FrontPoint
 from farm.spec.jobs import UNFINISHED
+from farm.spec.records import SHORT_ID
 
 if TYPE_CHECKING:
     from farm.spec.request import Result
@@ -79,7 +80,9 @@ def _sentences(result: "Result", in_detail: bool) -> Iterator[str]:
     if result.error:
         yield result.error
     if in_detail and result.artifact and result.checks:
-        yield f"Artifact {result.artifact[:12]}" + (f", written to {result.path}" if result.path else "")
+        yield f"Artifact {result.artifact[:SHORT_ID]}" + (
+            f", written to {result.path}" if result.path else ""
+        )
         yield (
             f"Scheduled by {'Vela' if result.scheduled_by == 'vela' else 'the farm'}. Checks: hazards "
             f"{result.checks.hazards.result}, schedule {result.checks.schedule.result}, "

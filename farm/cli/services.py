@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from farm.cli.common import log_to_stderr, with_farm
+from farm.cli.common import broker_option, log_to_stderr, with_farm
 
 if TYPE_CHECKING:
     from farm import Farm
@@ -35,7 +35,8 @@ def worker(farm: "Farm", grace: float) -> None:
 
 
 @click.command()
-@with_farm(runs_jobs=True)
+@broker_option
+@with_farm()
 def scheduler(farm: "Farm") -> None:
     """Fire schedules, take back lost workers' jobs and repeat wake-ups, until stopped.
 

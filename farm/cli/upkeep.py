@@ -8,6 +8,7 @@ import click
 
 from farm.cli.common import with_farm
 from farm.cli.output import json_option, print_json, print_text
+from farm.spec.records import SHORT_ID
 from farm.targets import format_size
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def pin(farm: "Farm", artifact: str, remove: bool, as_json: bool) -> None:
     if as_json:
         print_json({"artifact": found, "pinned": not remove})
     else:
-        print_text(f"{'Unpinned' if remove else 'Pinned'} {found[:12]}.")
+        print_text(f"{'Unpinned' if remove else 'Pinned'} {found[:SHORT_ID]}.")
 
 
 @click.group()
@@ -91,8 +92,9 @@ def db() -> None:
 
 
 @db.command()
+@json_option
 @with_farm()
-def upgrade(farm: "Farm") -> None:
+def upgrade(farm: "Farm", as_json: bool) -> None:
     """Create the store, or migrate it to this version of npu-farm.
 
     \b
@@ -100,6 +102,9 @@ def upgrade(farm: "Farm") -> None:
       farm db upgrade --db postgresql://farm@db/farm
     """
     before, after = farm.upgrade()
-    print_text(
-        f"The store is at revision {after}." if before == after else f"Migrated from {before} to {after}."
-    )
+    if as_json:
+        print_json({"before": before, "after": after})
+    elif before == after:
+        print_text(f"The store is at revision {after}.")
+    else:
+        print_text(f"Migrated from {before} to {after}.")

@@ -165,6 +165,10 @@ def test_verify_takes_a_file_or_an_id_and_fails_for_the_wrong_source():
         (["wait", "99"], "no batch 99"),
         (["gc"], "--older-than"),
         (["worker"], "needs a broker"),
+        (["scheduler", "--broker", "queue"], "redis://HOST"),
+        (["biuld"], "Did you mean 'build'"),
+        (["measure", "3f9a"], "Give the count"),
+        (["get", "-m", "kws", "-o", "x" * 300], "File name too long"),
     ],
 )
 def test_a_wrong_command_line_exits_with_2(arguments, message):
@@ -196,20 +200,30 @@ def test_ctrl_c_hands_jobs_back_and_the_same_command_resumes(tmp_path):
         assert [attempt.ending for attempt in farm.logs(1)] == ["ok", "released", "ok"]
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+def test_a_name_outside_the_pipes_encoding_is_still_printed():
+    command = [*COMMAND, "build", save("模型.tflite", autoencoder()), *U55, "--detach"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONPATH": str(ROOT)}
+    assert rb"\u6a21\u578b" in subprocess.check_output(command, env=environment)
+    assert "模型" in subprocess.check_output([*command, "--csv"], env=environment).decode()
+
+
+@pytest.mark.parametrize(
+    "command", [*COMMANDS, "schedule add", "schedule list", "schedule remove", "db upgrade"]
+)
 def test_help_has_an_example_and_fits_80_columns(command):
-    text = farm_cli(command, "--help").stdout
+    text = farm_cli(*command.split(), "--help").stdout
     assert f"farm {command}" in text.partition("Example")[2]
     assert max(map(len, text.splitlines())) <= 80
 
 
-def test_the_shell_completes_commands_and_targets():
+def test_the_shell_completes_commands_targets_and_files():
     def complete(line):
         request = {"_FARM_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
         return subprocess.check_output(COMMAND, env=os.environ | request, cwd=ROOT, text=True).split()
 
     assert complete("farm tu") == ["plain,tune"]
     assert complete("farm build -t ethos-u65") == ["plain,ethos-u65-256", "plain,ethos-u65-512"]
+    assert complete("farm build --config my") == ["file,my"]
 
 
 def test_a_cache_hit_imports_nothing_that_only_a_miss_needs():

@@ -113,6 +113,10 @@ def test_sql_reads_the_documented_views(built, farm):
         assert [name for name in names if f"`{name}`" not in manual] == []
 
 
+def test_a_query_with_no_rows_still_has_a_csv_header():
+    assert farm_cli("sql", "SELECT model, cycles FROM v_results", "--csv").stdout == "model,cycles\n"
+
+
 def test_the_database_refuses_sql_that_writes(built, farm, tmp_path):
     for statement in (
         "DELETE FROM layers",

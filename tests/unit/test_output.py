@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 
 import pytest
 
@@ -29,6 +30,22 @@ def test_at_a_known_width_text_wraps_and_numbers_do_not(capsys, monkeypatch):
     assert max(map(len, lines)) == 40
     assert "".join(lines).count("x") == 70
     assert lines[0].endswith("1,000,000,000,000")
+
+
+def test_a_name_wraps_between_its_parts(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "24")
+    print_rows([{"name": "mlperf_kws_ds_cnn", "cycles": 1}], COLUMNS, "table")
+    assert capsys.readouterr().out.split()[2:] == ["mlperf_kws_ds_", "1", "cnn"]
+
+
+def test_json_spells_a_path_that_is_not_unicode(capsys):
+    print_rows([{"path": "out\udcff"}], COLUMNS, "json")
+    assert json.loads(capsys.readouterr().out) == [{"path": "out\udcff"}]
+
+
+def test_a_carriage_return_starts_no_row_of_csv(capsys):
+    print_rows([{"name": "a\r=1+1"}], COLUMNS, "csv")
+    assert capsys.readouterr().out.splitlines() == ["name", "a?=1+1"]
 
 
 def test_csv_keeps_names_from_being_formulas(capsys):
