@@ -14,9 +14,10 @@ class Control(Session):
             return activity.list_batches(db, limit)
 
     def current_batches(self) -> list[int]:
-        """The ids of the unfinished batches, or else of the latest."""
+        """The ids of the unfinished batches, or else of the latest that built or tuned."""
         with self.store.read() as db:
-            return activity.unfinished_batches(db) or [each.batch for each in activity.list_batches(db, 1)]
+            latest = activity.latest_builds(db)
+            return activity.unfinished_batches(db) or ([latest] if latest else [])
 
     def jobs(self, batch: int) -> list[JobInfo]:
         with self.store.read() as db:

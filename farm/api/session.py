@@ -14,7 +14,7 @@ from farm.settings import Settings
 from farm.spec.errors import ModelError, UnavailableError
 from farm.spec.request import Request, Result
 from farm.store import batches
-from farm.store.activity import Progress, batch_toolchain
+from farm.store.activity import Progress, batch_toolchain, has_builds
 from farm.store.blobs import upload
 from farm.store.database import Store
 from farm.store.results import batch_results, job_outcome
@@ -131,8 +131,8 @@ class Session:
 
     def _deliver(self, batch: int, output: PathLike | None) -> list[Result]:
         with self.store.read() as db:
-            results = batch_results(db, batch)
-        if output is not None:
+            results, built = batch_results(db, batch), has_builds(db, batch)
+        if output is not None and built:
             results = write_outputs(self.store, results, Path(output))
         with self.store.write(shared=True) as db:
             batches.watch(db, batch, -1.0)

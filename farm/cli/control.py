@@ -87,8 +87,8 @@ def jobs(farm: "Farm", batch: int | None, limit: int, format: Format) -> None:
 def wait(farm: "Farm", batches: tuple[int, ...], output: Path | None, format: Format) -> None:
     """Wait for batches, and show their results.
 
-    With none named, this waits for all that are unfinished, or else shows the latest. With no broker, it runs
-    their jobs here.
+    With none named, this waits for all that are unfinished, or else shows the latest builds. With no
+    broker, it runs their jobs here.
 
     \b
     Example:

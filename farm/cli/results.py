@@ -46,6 +46,8 @@ def show_results(results: "Sequence[Result]", format: Format) -> None:
         print_text(
             f"Queued as batch {batch}. Collect it with: farm wait {batch} -o DIR", err=format != "table"
         )
+    elif format == "table" and (unwritten := [each for each in results if each.artifact and not each.path]):
+        print_text(f"No file was written. Get them with: farm wait {unwritten[0].batch} -o DIR")
     if any(result.status not in ("ok", *UNFINISHED) for result in results):
         click.get_current_context().exit(1)
 

@@ -15,6 +15,8 @@ from farm.store.columns import Now, upsert
 from farm.store.graph import job_tree
 from farm.store.tables import attempts, batches, jobs, needs, requests, workers
 
+_IS_BUILD = requests.c.kind.in_(("build", "tune"))
+
 
 class Progress(Struct, frozen=True):
     """Counts of the jobs that a batch has had to wait for. The total grows as jobs fan out."""
@@ -103,6 +105,16 @@ def batch_toolchain(db: Connection, batch: int) -> str | None:
     own = select(jobs.c.toolchain).join(needs).where(needs.c.batch_id == batch, jobs.c.state.in_(UNFINISHED))
     toolchain: str | None = db.scalar(own.limit(1))
     return toolchain
+
+
+def has_builds(db: Connection, batch: int) -> bool:
+    """Checks, verifications and exports are batches too."""
+    return bool(db.scalar(select(exists().where(requests.c.batch_id == batch, _IS_BUILD))))
+
+
+def latest_builds(db: Connection) -> int | None:
+    """The latest batch of builds or tunes."""
+    return db.scalar(select(func.max(requests.c.batch_id)).where(_IS_BUILD))
 
 
 def unfinished_batches(db: Connection) -> list[int]:

@@ -130,6 +130,19 @@ def test_detached_work_can_be_listed_cancelled_retried_and_collected():
     assert "Would delete 2 batches" in farm_cli("gc", "--older-than", "0d", "--dry-run").stdout
 
 
+def test_waiting_for_a_check_leaves_the_models_build_alone():
+    [built] = farm_json("build", "kws.tflite", *U55)
+    farm_cli("check", "kws.tflite", *U55)
+    assert farm_json("wait", "-o", "output") == [built]
+    farm_cli("wait", 2, "-o", "output")
+    assert Path(built["path"]).is_file()
+
+
+def test_a_detached_hit_says_how_to_get_its_file():
+    farm_cli("build", "kws.tflite", *U55)
+    assert "farm wait 2 -o DIR" in farm_cli("build", "kws.tflite", *U55, "--detach").stdout
+
+
 def test_check_says_why_an_operator_is_on_the_cpu():
     save("segmenter.tflite", segmenter())
     report = farm_json("check", "segmenter.tflite", *U55)
