@@ -6,12 +6,10 @@ import pytest
 
 from examples.models import keyword_spotter, resnet
 from farm import Farm
-from tests.support.cluster import ROOT, Cluster, farm_cli, farm_json
+from tests.support.cluster import Cluster, farm_cli, farm_json
+from tests.support.zoo import ZOO, needs_zoo
 
 U55 = ("-t", "ethos-u55-128")
-ZOO = ROOT.parent / "shared/zoo/models"
-
-needs_zoo = pytest.mark.skipif(not ZOO.is_dir(), reason="the model zoo is not beside the checkout")
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,5 @@
 """The simulator, running Vela's own streams, against the reference kernels."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -10,6 +8,7 @@ from examples.models import keyword_spotter, mobilenet, resnet
 from farm.targets import builtin_target
 from tests.support.npu import NpuProgram, random_inputs
 from tests.support.operator_models import OPERATORS, U85_OPERATORS, operator_model
+from tests.support.zoo import ZOO, needs_zoo
 from workers.npu.accelerators import ACCELERATORS
 from workers.npu.commands import Dma
 from workers.npu.decode import decode, read_commands
@@ -19,7 +18,6 @@ from workers.npu.registers import REGISTERS
 from workers.npu.simulator import simulate
 from workers.pipeline.verify.reference import run_model
 
-ZOO = Path(__file__).parents[3] / "shared" / "zoo" / "models"
 FAMILIES = ["ethos-u55-128", "ethos-u65-512", "ethos-u85-256"]
 
 # Vela rounds these differently from LiteRT.
@@ -109,7 +107,7 @@ def test_a_network_equals_tflite_micro(network, optimise, accelerator):
             np.testing.assert_array_equal(program.run(inputs)[0], interpreter.get_output(0))
 
 
-@pytest.mark.skipif(not ZOO.exists(), reason="needs the model zoo")
+@needs_zoo
 @pytest.mark.parametrize("accelerator", FAMILIES)
 def test_an_lstm_carries_its_state_from_one_invocation_to_the_next(accelerator):
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")

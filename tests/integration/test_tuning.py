@@ -10,11 +10,11 @@ from farm import Farm
 from farm.spec.request import Model
 from farm.store.schema import open_store
 from farm.store.tables import block_configs
+from tests.support.zoo import ZOO, needs_zoo
 from workers.pipeline.verify.hazards import overwrites_input
 from workers.pipeline.verify.program import load_program
 
 U55 = "ethos-u55-128"
-ZOO = Path(__file__).parents[3] / "shared/zoo/models"
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_the_result_says_whether_the_input_survives(tune, options):
         assert result.input_overwritten == overwrites_input(Path(result.path).read_bytes()) != keep_input
 
 
-@pytest.mark.skipif(not ZOO.is_dir(), reason="the model zoo is not beside the checkout")
+@needs_zoo
 def test_a_recurrent_model_keeps_its_weights_in_sram(tune):
     result = tune(ZOO / "tflm_micro_speech_lstm.tflite", sram="256KiB")
     assert passes(result)

@@ -14,6 +14,7 @@ from farm.spec.errors import ModelError, NoFitError
 from farm.spec.options import Limits, VelaOptions
 from farm.targets import builtin_target
 from tests.support.rewrites import FAMILIES, U55, built
+from tests.support.zoo import SHARED
 from workers.npu.commands import Kind
 from workers.pipeline import prepare
 from workers.pipeline.build import check
@@ -25,7 +26,6 @@ from workers.pipeline.verify.hazards import overwrites_input
 from workers.pipeline.verify.program import load_program
 
 RESNET = resnet()
-SHARED = Path(__file__).parents[3] / "shared"
 
 
 @pytest.mark.parametrize("target", FAMILIES)
