@@ -63,7 +63,8 @@ def _print_entries(entries: Sequence[Entry], format: Format) -> None:
         Column("CPU", "cpu_ops"),
     ]
     if any(entry.board_cycles or entry.fvp_cycles for entry in entries):
-        columns.insert(5, Column("measured", lambda entry: wording.measured(entry) or None, right=True))
+        # It takes the place of flash, to stay within 80 columns.
+        columns[5:7] = Column("measured", lambda entry: wording.measured(entry) or None), columns[5]
     print_rows(entries, columns, format, empty="No artifact matches.")
 
 
