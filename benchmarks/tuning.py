@@ -2,17 +2,20 @@
 
     python -m benchmarks.tuning compare ZOO/models [--target ethos-u55-128] [--every-model]
     python -m benchmarks.tuning survey FOLDER... [--target ethos-u55-128]
+    python -m benchmarks.tuning agreement FOLDER [--target ethos-u55-128]
     python -m benchmarks.tuning timing MODEL.tflite...
 
 `compare` takes the models marked as the tuning set in the models.csv beside the folder, or else all of them.
 """
 
+import os
 import statistics
 import subprocess
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import NamedTuple
 
 import click
@@ -25,8 +28,11 @@ from farm.spec.options import VelaOptions
 from farm.spec.request import Result
 from farm.spec.target import Target
 from farm.targets import named_target
-from workers.pipeline.prepare import prepare
+from workers.npu.cost.stream import estimate_streams
+from workers.pipeline.prepare import prepare, prepare_and_compile
 from workers.pipeline.tune.candidates import Score, vela_candidate
+from workers.pipeline.tune.system import system_of
+from workers.pipeline.verify.program import load_program
 
 FAMILIES = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
 CACHES = (64 << 10, 384 << 10)
@@ -151,26 +157,39 @@ def _outcome(result: Result) -> str:
 
 
 @main.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--target", "names", multiple=True, default=("ethos-u55-128", "ethos-u55-256", "ethos-u65-256"))
+def agreement(folder: Path, names: Sequence[str]) -> None:
+    """The stream cost model's cycles over Vela's own estimate, for default builds."""
+    for name in names:
+        target, ratios = named_target(name).target, []
+        for model in sorted(folder.glob("*.tflite")):
+            _, build = prepare_and_compile(model.read_bytes(), target, VelaOptions())
+            streams = [stream.commands for stream in load_program(build.file).streams.values()]
+            ratios.append(estimate_streams(streams, system_of(target)).cycles / build.cycles)
+        low, *_, high = statistics.quantiles(ratios, n=10)
+        distance = statistics.median(abs(ratio - 1) for ratio in ratios)
+        click.echo(
+            f"{name}: median {statistics.median(ratios):.3f}, {low:.2f} to {high:.2f} from the 10th "
+            f"percentile to the 90th, median distance {distance:.1%}, over {len(ratios)} models"
+        )
+
+
+@main.command()
 @click.argument(
     "models", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 def timing(models: Sequence[Path]) -> None:
-    """The whole `farm tune` command, from an empty store."""
+    """The whole `farm tune` command, from an empty store. Memory is that of the largest process."""
     compile_sources()
     for model in models:
         with scratch() as folder:
-            command = [
-                FARM,
-                "tune",
-                model.absolute(),
-                "-t",
-                FAMILIES[0],
-                "--db",
-                f"sqlite:///{folder}/farm.db",
-            ]
+            command = [FARM, "tune", str(model.absolute()), f"-t{FAMILIES[0]}", "--db=farm.db", "--broker="]
             start = time.perf_counter()
-            subprocess.run(command, cwd=folder, check=True, capture_output=True)
-            click.echo(f"{model.stem}: {time.perf_counter() - start:.1f} s")
+            with subprocess.Popen(command, cwd=folder, stdout=DEVNULL, stderr=DEVNULL) as process:
+                _, status, usage = os.wait4(process.pid, 0)
+            figures = f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss >> 10} MiB"
+            click.echo(f"{model.stem}: {'failed' if status else figures}")
 
 
 if __name__ == "__main__":

@@ -29,8 +29,8 @@ class Tuner:
         """Our own, for a limit with no reserve."""
         budget = Budget(self.target, Limits(sram=sram), 0)
         return [
-            farm_candidate(self.lowered, self.front.proposals[proposal], capacities, self.pricer, self.target)
-            for proposal, capacities in orders(self.front.points, budget, goal, self.lowered.constant_bytes)
+            farm_candidate(self.lowered, self.front, order, self.pricer, self.target)
+            for order in orders(self.front.points, budget, goal, self.lowered.constant_bytes)
         ]
 
     def best(self, goal="cycles", sram=None):

@@ -116,9 +116,8 @@ def run_cascade(job: Job, args: CascadeArgs) -> Searched:
 
 def run_codegen(job: Job, args: CodegenArgs) -> Built:
     lowered = get_value(job, args.search.lowered, Lowered)
-    proposal = get_value(job, args.front, Front).proposals[args.order.proposal]
-    pricer = _pricer(job, lowered, args.search)
-    return _built(job, farm_candidate(lowered, proposal, args.order.capacities, pricer, args.search.target))
+    front, pricer = get_value(job, args.front, Front), _pricer(job, lowered, args.search)
+    return _built(job, farm_candidate(lowered, front, args.order, pricer, args.search.target))
 
 
 def run_vela(job: Job, args: VelaArgs) -> Built:

@@ -16,12 +16,14 @@ from workers.npu.cost.kernels import Cost
 from workers.npu.cost.stream import Estimate, estimate_streams
 from workers.npu.workload import mac_count
 from workers.pipeline.cascade.pricing import Pricer
-from workers.pipeline.codegen.generate import Proposal, generate
+from workers.pipeline.codegen.generate import generate
 from workers.pipeline.graph.compiled import footprint
 from workers.pipeline.graph.read import read_model
 from workers.pipeline.graph.write import write_model
 from workers.pipeline.prepare import Prepared, VelaBuild, compile_prepared
+from workers.pipeline.tune.front import Front
 from workers.pipeline.tune.lowering import Lowered
+from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.tune.system import can_reschedule, system_of
 from workers.pipeline.verify.program import load_program
 from workers.pipeline.verify.schedule import Origin
@@ -54,10 +56,9 @@ class _Context(NamedTuple):
     cascade: int | None
 
 
-def farm_candidate(
-    lowered: Lowered, proposal: Proposal, capacities: Sequence[int], pricer: Pricer, target: Target
-) -> Candidate:
-    generated = generate(lowered.build.file, proposal, capacities, pricer)
+def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer, target: Target) -> Candidate:
+    proposals = [front.proposals[each] for each in order.proposals]
+    generated = generate(lowered.build.file, proposals, order.capacities, pricer)
     steps = generated.steps
     contexts = [
         _Context(step.part.source, used, step.cascade)

@@ -12,14 +12,13 @@ from workers.pipeline.cascade.plans import Planner
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.search import Cover, Floats, PlanTable
 from workers.pipeline.cascade.storage import saving_thresholds
-from workers.pipeline.cascade.weights import expected_bytes
+from workers.pipeline.cascade.weights import Slice, expected_bytes
 from workers.pipeline.codegen.fitting import Effort, Fitted, fit
-from workers.pipeline.codegen.generate import Proposal
-from workers.pipeline.codegen.kernels import kernels_of
-from workers.pipeline.codegen.memory_map import MemoryMap
-from workers.pipeline.codegen.schedule import Outline, Schedule, Step
+from workers.pipeline.codegen.generate import Proposal, transfer_planner
+from workers.pipeline.codegen.schedule import Outline
 from workers.pipeline.codegen.transfers import TransferPlanner
 from workers.pipeline.lower.lift import ALIGNMENT
+from workers.pipeline.lower.parts import Part
 
 _BUDGETS = 20
 _FEWEST_BUDGETS = 4
@@ -62,6 +61,10 @@ def search_front(pricer: Pricer, cache_size: int | None) -> Front:
         # Its estimate is the least, but plans that fill that much leave the allocator no freedom.
         candidates += _leanest(tables, budgets[0])
 
+    def expected_size(part: Part, piece: Slice) -> int:
+        """Encoding the weights would take longer than all the rest."""
+        return expected_bytes(part, piece.front, piece.back, pricer.profiles)
+
     proposals: list[Proposal] = []
     points: list[Point] = []
     by_plans: dict[object, list[_Candidate]] = {}
@@ -71,7 +74,7 @@ def search_front(pricer: Pricer, cache_size: int | None) -> Front:
         smallest = alike[0].cover.fast_bytes <= int(budgets[0])
         capacities = [0] * smallest + [each.budget for each in alike]
         for fitted in _realisations(alike[0], smallest, pricer):
-            transfers = _transfer_planner(fitted.schedule, fitted.memory, pricer)
+            transfers = transfer_planner(fitted.schedule, fitted.memory, expected_size, pricer)
             points += dict.fromkeys(_point(len(proposals), transfers, each) for each in capacities)
             proposals.append(Proposal(fitted.outline, fitted.memory.addresses))
     points.sort(key=lambda point: (point.fast_bytes, point.arena_bytes, point.cycles))
@@ -137,14 +140,3 @@ def _point(proposal: int, planner: TransferPlanner, capacity: int) -> Point:
     return Point(
         proposal, transfers.fast_bytes, sizes[fast], arena, round(transfers.cycles), len(planner.kernels)
     )
-
-
-def _transfer_planner(schedule: Schedule, memory: MemoryMap, pricer: Pricer) -> TransferPlanner:
-    """With the weights' sizes estimated, since encoding them takes longer than all the rest."""
-    owners = {step.weights: step.part for step in schedule.steps if isinstance(step, Step) and step.weights}
-    sizes = {
-        piece: expected_bytes(part, piece.front, piece.back, pricer.profiles)
-        for piece, part in owners.items()
-    }
-    kernels = kernels_of(schedule, memory.tensor_addresses, pricer.program)
-    return TransferPlanner(schedule, memory, kernels, sizes, pricer.system)

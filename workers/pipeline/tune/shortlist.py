@@ -15,14 +15,15 @@ _SHARES = (1.0, 0.95, 0.85, 0.7, 0.5, 0.3)
 _FEATURES = ("Cascading", "WeightBuffering", "ReuseIFM")
 _U85_FEATURES = ("Grouping", "FWD", "Sparsity", "FMStaging")
 _KERNEL_BYTES = (40, 100, 200)  # of commands: at least, typically and at most
-_MOST_ORDERS = 3
+_MOST_RIVALS = 8
+_RIVAL_KERNELS = 40_000  # in all rivals together, so that long programs get fewer
 _WORTH_MORE_MEMORY = 1.005  # the least gain in cycles for which a larger point is preferred
 
 
 class Order(NamedTuple):
     """For the code generator."""
 
-    proposal: int
+    proposals: tuple[int, ...]  # of which it takes the quickest
     capacities: tuple[int, ...]  # of fast memory, to try prefetching with
 
 
@@ -61,7 +62,7 @@ def orders(points: Sequence[Point], budget: Budget, goal: Goal, constant_bytes: 
         nearest = [points[0]]
         if budget.limits.flash is not None:
             nearest.append(min(points, key=lambda point: point.kernels))
-        found = [Order(point.proposal, (point.fast_bytes,)) for point in nearest]
+        found = [Order((point.proposal,), (point.fast_bytes,)) for point in nearest]
     return list(dict.fromkeys(found))
 
 
@@ -78,22 +79,22 @@ def _orders(points: Sequence[Point], budget: Budget, goal: Goal, flash: dict[Poi
     if goal == "sram":
         counts_flash = budget.target.is_sram(budget.target.const_port)
         best = min(fitting, key=lambda point: (point.arena_bytes + flash[point] * counts_flash, point.cycles))
-        return [Order(best.proposal, (best.fast_bytes if best in inside else best.least_fast_bytes,))]
+        return [Order((best.proposal,), (best.fast_bytes if best in inside else best.least_fast_bytes,))]
 
     fewest = min((point.cycles for point in inside), default=float("inf"))
     chosen = [point for point in inside if point.cycles <= fewest * _WORTH_MORE_MEMORY][:1]
-    quicker = [point for point in points if point.cycles * _WORTH_MORE_MEMORY < fewest]
-    if not quicker:
-        return [Order(chosen[0].proposal, (chosen[0].fast_bytes,))]
-    # More memory helps, so the neighbours on both sides are tried with all that there is.
-    chosen += [point for point in quicker if point in fitting][:1] + sorted(
-        inside, key=lambda each: each.cycles
-    )
-    capacities: dict[int, tuple[int, ...]] = {}
+    if all(point.cycles * _WORTH_MORE_MEMORY >= fewest for point in points):
+        return [Order((chosen[0].proposal,), (chosen[0].fast_bytes,))]
+    # More memory helps, so the best point and those on both sides of it are tried with all that there is.
+    found = [Order((point.proposal,), (point.fast_bytes, room[point] or 0)) for point in chosen]
+    others = {point.proposal: point for point in sorted(fitting, key=lambda each: each.cycles)}
     for point in chosen:
-        limit = room[point] or 0
-        capacities.setdefault(point.proposal, (point.fast_bytes, limit) if point in inside else (limit,))
-    return [Order(*each) for each in capacities.items()][:_MOST_ORDERS]
+        del others[point.proposal]
+    count = max(1, min(_MOST_RIVALS, _RIVAL_KERNELS // fitting[0].kernels))
+    if rivals := list(others.values())[:count]:
+        limit = min(room[point] or 0 for point in rivals)
+        found.append(Order(tuple(point.proposal for point in rivals), (limit,)))
+    return found
 
 
 def _within(size: int, limit: int | None) -> bool:
