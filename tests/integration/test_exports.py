@@ -13,8 +13,11 @@ from farm.spec.errors import UsageError
 from farm.spec.options import VelaOptions
 from farm.spec.request import Model
 from farm.targets import vela_target
+from tests.support.builds import edited, stock
 from tests.support.cluster import farm_cli, farm_json
 from tests.support.sweeps import HOSTILE_NAMES, program, small_model, write_manifest
+from workers.pipeline.export.interface import describe
+from workers.pipeline.graph.read import read_model
 from workers.pipeline.verify.reference import Reference
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
@@ -96,8 +99,8 @@ def test_firmware_built_on_the_c_export_catches_each_mistake(local):
     assert firmware(b"") == {"aligned", "resolver", "setup"}
     local.get(result.artifact, output="net.tflite")
     assert Path("model.bin").read_bytes() == Path("net.tflite").read_bytes()
-    reference = Reference(source)
-    [expected] = reference.invoke([np.fromfile("input.bin", np.int8).reshape(reference.input_specs[0].shape)])
+    given = np.fromfile("input.bin", np.int8).reshape(read_model(source).main.inputs[0].shape)
+    [expected] = Reference(source).invoke([given])
     assert "self_test" in firmware(expected.tobytes())
     expected.flat[-1] ^= 1
     assert "self_test" not in firmware(expected.tobytes())
@@ -118,6 +121,15 @@ def test_fast_memory_that_the_driver_would_refuse_is_caught(local):
     )
     run(program("gcc"), "-std=c99", *STRICT, "main.c", "net_model.c", "-o", "firmware")
     assert run("./firmware") == b"101"
+
+
+def test_the_arena_holds_what_the_runtime_places_beside_the_cache():
+    def unplan_input(model, offsets):
+        del offsets[model.main.inputs[0]]
+
+    file = stock("resnet", "nxp-imx93")
+    extra = describe(edited(file, unplan_input), False).runtime_bytes - describe(file, False).runtime_bytes
+    assert extra == read_model(file).main.inputs[0].nbytes
 
 
 def test_names_stay_text_in_c_and_in_paths(local, tmp_path):

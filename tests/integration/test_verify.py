@@ -1,6 +1,5 @@
 import io
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,17 +14,17 @@ from farm.targets import builtin_target
 from tests.support.builds import FAMILIES, SIZE, edited, example, lowering, stock
 from tests.support.operator_models import operator_model
 from tests.support.stream_faults import Patcher
+from tests.support.zoo import ZOO
 from workers.pipeline.build import build
+from workers.pipeline.graph.compiled import arena_offsets
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor, constant
 from workers.pipeline.graph.read import read_model
 from workers.pipeline.graph.write import write_model
 from workers.pipeline.verify.device import Device
 from workers.pipeline.verify.program import load_program
 from workers.pipeline.verify.reference import CannotRunError, Reference, run_model
-from workers.pipeline.verify.samples import seeded_samples
+from workers.pipeline.verify.samples import TensorSpec, seeded_samples
 from workers.pipeline.verify.verdict import verify
-
-ZOO = Path(__file__).parents[3] / "shared" / "zoo" / "models"
 
 
 def zoo(name):
@@ -233,12 +232,48 @@ def counted_loop():
 @pytest.mark.parametrize("make", [accumulator, counted_loop])
 def test_state_and_control_flow_run_as_in_litert(make):
     source = make()
-    samples = seeded_samples(Reference(source).input_specs)
-    file = stock(source, "ethos-u85-256")
+    samples = seeded_samples([*map(TensorSpec.of, read_model(source).main.inputs)])
+    file = build(source, builtin_target("ethos-u85-256"), BuildOptions()).artifact
     device = Device(load_program(file))
     assert device.program.kernels
     np.testing.assert_array_equal([device.invoke(sample) for sample in samples], run_model(source, samples))
     assert verify(file, source).passed
+
+
+@pytest.mark.parametrize(("ignored", "last"), [((), "CUSTOM"), (("MEAN",), "RESHAPE")])
+def test_state_on_the_npu_outlives_the_scratch_buffers_of_later_kernels(ignored, last):
+    model = read_model(accumulator())
+    [y], model.signatures = model.main.outputs, []
+    model.main.outputs = [Tensor("mean", "int8", (1, 1, 4, 8), y.quantization)]
+    inputs = [y, constant("axes", np.int32([1]))]
+    model.main.operators.append(Operator("MEAN", inputs, model.main.outputs, schema.ReducerOptionsT(True)))
+    options = BuildOptions(vela=VelaOptions(ignore_ops=ignored), verify=True)
+    result = build(write_model(model), builtin_target("ethos-u85-256"), options)
+    compiled = read_model(result.artifact)
+    final, offsets = compiled.main.operators[-1], arena_offsets(compiled)
+    assert (final.kind, result.facts.checks.reference.result) == (last, "pass")
+    if ignored:
+        assert final.inputs[0].name.endswith("sum")
+        assert offsets[final.inputs[0]] == offsets[final.outputs[0]]
+
+
+def test_velas_plan_for_a_loop_is_found_wrong():
+    verdict = verify(stock(counted_loop(), "ethos-u85-256"), counted_loop())
+    assert "A subgraph of WHILE (number 0) overlaps 'last'" in verdict.hazards.reason
+    assert verdict.reference.result == "fail"
+
+
+@pytest.mark.parametrize("field", ["condSubgraphIndex", "bodySubgraphIndex"])
+def test_a_call_to_a_missing_subgraph_is_refused(field):
+    model = read_model(counted_loop())
+    setattr(model.main.operators[0].options, field, 7)
+    with pytest.raises(ModelError, match="not there"):
+        build(write_model(model), builtin_target("ethos-u85-256"), BuildOptions())
+
+
+def test_a_model_that_was_never_compiled_is_not_called_verified():
+    with pytest.raises(ModelError, match="nothing for the NPU"):
+        verify(example("autoencoder"), example("autoencoder"))
 
 
 def saved(*arrays, **named):
@@ -311,3 +346,18 @@ def test_some_stateful_operators_need_tflite_micro(name, request):
 def test_litert_is_kept_from_an_svdf_that_would_corrupt_its_heap():
     with pytest.raises(CannotRunError, match="SVDF"):
         Reference(zoo("tflm_keyword_svdf"))
+
+
+@pytest.mark.skipif(not ZOO.exists(), reason="needs the model zoo")
+@pytest.mark.parametrize("ignored", ["MEAN", "UNIDIRECTIONAL_SEQUENCE_LSTM"])
+def test_an_lstm_beside_the_cpu_keeps_its_operands_and_its_state(ignored):
+    pytest.importorskip("tflite_micro")
+    model = read_model(zoo("tflm_mnist_lstm"))
+    [y], model.signatures = model.main.outputs, []
+    model.main.outputs = [Tensor("mean", "int8", y.shape, y.quantization)]
+    inputs = [y, constant("axes", np.int32([0]))]
+    model.main.operators.append(Operator("MEAN", inputs, model.main.outputs, schema.ReducerOptionsT(True)))
+    options = BuildOptions(vela=VelaOptions(ignore_ops=(ignored,)), verify=True)
+    facts = build(write_model(model), builtin_target(FAMILIES[0]), options).facts
+    assert facts.checks.reference.result == "pass"
+    assert any("RESHAPE" in note for note in facts.notes) == (ignored == "MEAN")

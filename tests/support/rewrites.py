@@ -10,8 +10,8 @@ from workers.pipeline.build import build
 from workers.pipeline.graph.model import Quantization
 from workers.pipeline.graph.read import read_model
 from workers.pipeline.legalize.exactness import simulate
-from workers.pipeline.verify.reference import Reference, run_model
-from workers.pipeline.verify.samples import seeded_samples
+from workers.pipeline.verify.reference import run_model
+from workers.pipeline.verify.samples import TensorSpec, seeded_samples
 
 U55 = "ethos-u55-128"
 FAMILIES = (U55, "ethos-u65-256", "ethos-u85-256")
@@ -76,7 +76,7 @@ def interface(file):
 
 
 def assert_matches_reference(model, result, tolerance=0):
-    samples = seeded_samples(Reference(model).input_specs, seed=77)
+    samples = seeded_samples([*map(TensorSpec.of, read_model(model).main.inputs)], seed=77)
     for actual, expected in zip(simulate(result.artifact, samples), run_model(model, samples), strict=True):
         for ours, theirs in zip(actual, expected, strict=True):
             np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol=0, atol=tolerance)

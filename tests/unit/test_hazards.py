@@ -191,6 +191,13 @@ def test_tensors_of_a_cpu_operator_may_not_overlap():
     assert_fails(edited(stock("segmenter"), alias), "CPU operator RESIZE_BILINEAR (number 1) overwrites")
 
 
+def test_the_driver_needs_aligned_operands():
+    def nudge(model, offsets):
+        offsets[model.main.inputs[0]] += 4
+
+    assert_fails(edited(stock("resnet"), nudge), "an offset that the driver refuses")
+
+
 def test_operands_must_be_where_the_stream_has_them():
     def move_output(model, offsets):
         offsets[model.main.outputs[0]] = npu_operators(model)[0].scratch.nbytes

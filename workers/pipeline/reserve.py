@@ -35,7 +35,7 @@ _BOOKKEEPING = {"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
 
 def runtime_bytes(model: Model) -> int:
     tensors, operators = list(model.tensors()), list(model.operators())
-    scratches = [_scratch_buffers(operator) for operator in operators]
+    scratches = [scratch_buffers(operator) for operator in operators]
     requests = sum(map(len, scratches))
     lasting = (
         _ALLOCATOR_BYTES
@@ -61,7 +61,7 @@ def resource_sizes(model: Model) -> dict[object, int]:
     names: dict[Tensor, object] = {}
     sizes: dict[object, int] = {}
     for operator in model.operators():
-        if operator.kind == "VAR_HANDLE" and operator.options:
+        if operator.kind == "VAR_HANDLE":
             name = (operator.options.container or b"", operator.options.sharedName)
             names |= dict.fromkeys(operator.outputs, name)
             sizes.setdefault(name, 0)
@@ -110,7 +110,7 @@ def _lasting_bytes(operator: Operator) -> int:
     return _KERNEL_BYTES + size
 
 
-def _scratch_buffers(operator: Operator) -> list[int]:
+def scratch_buffers(operator: Operator) -> list[int]:
     """The sizes of those that a kernel has while it runs."""
     inputs = operator.inputs
     if is_npu(operator):  # the base addresses for the driver, and their sizes

@@ -8,8 +8,8 @@ import numpy as np
 from farm.spec.errors import ModelError
 from farm.spec.export import Exported, IoTensor
 from workers.npu.errors import NpuError
-from workers.pipeline.graph.compiled import npu_operators
-from workers.pipeline.graph.model import Tensor
+from workers.pipeline.graph.compiled import arena_offsets, caches, npu_operators
+from workers.pipeline.graph.model import Model, Tensor
 from workers.pipeline.graph.read import read_model
 from workers.pipeline.reserve import resource_sizes, runtime_bytes
 from workers.pipeline.verify.device import Device
@@ -34,9 +34,16 @@ def describe(file: bytes, self_test: bool) -> Exported:
         tuple(sorted({operator.custom_code or operator.kind for operator in model.operators()})),
         _io(model.main.inputs, inputs),
         _io(model.main.outputs, outputs),
-        runtime_bytes(model),
+        runtime_bytes(model) + _kept_beside_cache(model),
         len(resource_sizes(model)),
     )
+
+
+def _kept_beside_cache(model: Model) -> int:
+    """The runtime plans the cache over the planned tensors, but not over those that it places itself."""
+    offsets = arena_offsets(model)
+    unplanned = [tensor for tensor in model.tensors() if not tensor.is_constant and tensor not in offsets]
+    return sum(tensor.nbytes for tensor in unplanned) if caches(model) else 0
 
 
 def _self_test(file: bytes) -> tuple[Sample, list[Array]]:

@@ -55,6 +55,11 @@ def npu_operators(model: Model) -> list[NpuOperator]:
     return [NpuOperator.of(operator) for operator in model.operators() if is_npu(operator)]
 
 
+def caches(model: Model) -> set[Tensor]:
+    """These are planned at offset 0 too, but the driver puts them in a memory of their own."""
+    return {npu.fast_scratch for npu in npu_operators(model) if npu.has_cache}
+
+
 def arena_offsets(model: Model) -> dict[Tensor, int]:
     """Where the plan puts each tensor. Constants, and tensors left to the runtime, are not listed."""
     plan = model.metadata.get(ARENA_PLAN)
@@ -84,11 +89,11 @@ def footprint(file: bytes, target: Target) -> Footprint:
 
 def footprint_of(model: Model, target: Target) -> Footprint:
     offsets = arena_offsets(model)
-    caches = {npu.fast_scratch for npu in npu_operators(model) if npu.has_cache}
-    in_arena = [tensor for tensor in model.tensors() if not tensor.is_constant and tensor not in caches]
+    outside = caches(model)
+    in_arena = [tensor for tensor in model.tensors() if not tensor.is_constant and tensor not in outside]
     planned = max((offsets[tensor] + tensor.nbytes for tensor in in_arena if tensor in offsets), default=0)
     arena = planned + sum(tensor.nbytes for tensor in in_arena if tensor not in offsets)
-    fast_scratch = max((tensor.nbytes for tensor in caches), default=0)
+    fast_scratch = max((tensor.nbytes for tensor in outside), default=0)
     buffers = {id(tensor.data): len(tensor.data) for tensor in model.tensors() if tensor.data is not None}
     flash = sum(buffers.values())
     sizes = ((target.arena_port, arena), (target.cache_port, fast_scratch), (target.const_port, flash))

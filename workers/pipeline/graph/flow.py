@@ -2,11 +2,25 @@
 
 from collections.abc import Collection, Iterable
 
-from workers.pipeline.graph.model import Operator, Subgraph, Tensor
+from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
+from workers.pipeline.graph.read import damaged
+
+_SUBGRAPH_OPTIONS = {
+    "CALL_ONCE": ("initSubgraphIndex",),
+    "IF": ("thenSubgraphIndex", "elseSubgraphIndex"),
+    "WHILE": ("condSubgraphIndex", "bodySubgraphIndex"),
+}
 
 
 def producers(operators: Iterable[Operator]) -> dict[Tensor, Operator]:
     return {tensor: operator for operator in operators for tensor in operator.outputs}
+
+
+def called_subgraphs(operator: Operator, model: Model) -> list[Subgraph]:
+    indices = [getattr(operator.options, name, -1) for name in _SUBGRAPH_OPTIONS.get(operator.kind, ())]
+    if not all(0 <= index < len(model.subgraphs) for index in indices):
+        raise damaged(f"{operator.kind} calls a subgraph that is not there")
+    return [model.subgraphs[index] for index in indices]
 
 
 def live_operators(graph: Subgraph) -> list[Operator]:

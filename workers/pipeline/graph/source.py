@@ -7,6 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from farm.spec.errors import ModelError
 from farm.spec.partition import MAX_MODEL_BYTES
 from workers.pipeline.graph.compiled import is_npu
+from workers.pipeline.graph.flow import called_subgraphs
 from workers.pipeline.graph.model import Model, Subgraph, Tensor
 from workers.pipeline.graph.read import damaged, read_model
 
@@ -27,7 +28,6 @@ _OTHER_FORMATS = {
     b"\x08": f"a protocol buffer, such as an ONNX model or a TensorFlow SavedModel. {_CONVERT}",
 }
 
-
 # Options that we rely on, and that Regor does not check.
 _OPTIONS = {
     "AVERAGE_POOL_2D": schema.Pool2DOptionsT,
@@ -36,6 +36,7 @@ _OPTIONS = {
     "MAX_POOL_2D": schema.Pool2DOptionsT,
     "RESIZE_NEAREST_NEIGHBOR": schema.ResizeNearestNeighborOptionsT,
     "TRANSPOSE_CONV": schema.TransposeConvOptionsT,
+    "VAR_HANDLE": schema.VarHandleOptionsT,
 }
 
 
@@ -47,6 +48,8 @@ def load_source(file: bytes) -> Model:
         for tensor in subgraph.tensors:
             _check_tensor(tensor)
         _check_operators(subgraph)
+    for operator in model.operators():
+        called_subgraphs(operator, model)  # refuses an index that leads nowhere
     _check_interface(model.main)
     activations = [tensor for tensor in model.tensors() if not tensor.is_constant]
     if not any(tensor.quantization for tensor in activations if not tensor.is_float):

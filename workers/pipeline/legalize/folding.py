@@ -14,49 +14,21 @@ _MAX_BYTES = 1 << 20
 _MAX_FLOAT_BYTES = 1 << 12
 
 _OPAQUE = {
-    "CUSTOM",
-    "IF",
-    "WHILE",
-    "READ_VARIABLE",
-    "VAR_HANDLE",
-    "HASHTABLE",
-    "HASHTABLE_FIND",
-    "HASHTABLE_SIZE",
+    *("CUSTOM", "IF", "WHILE", "READ_VARIABLE", "VAR_HANDLE"),
+    *("HASHTABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE"),
 }
 # LiteRT rounds the first differently from firmware, and the NPU can run it on constants anyway.
 _NEVER_FOLDED = {"FULLY_CONNECTED", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
 _SHAPED_BY_DATA = {
-    "NON_MAX_SUPPRESSION_V4",
-    "NON_MAX_SUPPRESSION_V5",
-    "RANGE",
-    "SEGMENT_SUM",
-    "UNIQUE",
-    "WHERE",
+    *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"),
+    *("RANGE", "SEGMENT_SUM", "UNIQUE", "WHERE"),
 }
 _SHAPED_BY_OPERANDS = {
     *("BATCH_TO_SPACE_ND", "BROADCAST_TO", "EXPAND_DIMS", "FILL", "MIRROR_PAD", "ONE_HOT", "PAD", "PADV2"),
     *("RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SCATTER_ND", "SLICE", "SPACE_TO_BATCH_ND"),
-    *(
-        "SPARSE_TO_DENSE",
-        "SPLIT",
-        "SPLIT_V",
-        "STRIDED_SLICE",
-        "TILE",
-        "TOPK_V2",
-        "TRANSPOSE",
-        "TRANSPOSE_CONV",
-    ),
-    *(
-        "ARG_MAX",
-        "ARG_MIN",
-        "MEAN",
-        "REDUCE_ALL",
-        "REDUCE_ANY",
-        "REDUCE_MAX",
-        "REDUCE_MIN",
-        "REDUCE_PROD",
-        "SUM",
-    ),
+    *("SPARSE_TO_DENSE", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "TILE", "TOPK_V2"),
+    *("TRANSPOSE", "TRANSPOSE_CONV", "ARG_MAX", "ARG_MIN", "MEAN", "SUM"),
+    *("REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"),
 }
 
 

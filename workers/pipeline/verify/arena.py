@@ -16,7 +16,7 @@ from workers.pipeline.graph.compiled import (
     SCRATCH,
     NpuOperator,
     arena_offsets,
-    npu_operators,
+    caches,
 )
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.verify.program import Program
@@ -34,12 +34,11 @@ class Arena:
         model, self._separate_io = program.model, program.separate_io
         # With separate regions, Vela plans each operator's operands from 0, so the plan is no arena's.
         plan = {} if self._separate_io else arena_offsets(model)
-        # A separate cache is planned at offset 0 too, but of another memory.
-        caches = {npu.fast_scratch for npu in npu_operators(model) if npu.has_cache}
+        outside = caches(model)
         self.offsets = {
             tensor: offset
             for tensor, offset in plan.items()
-            if tensor not in caches and not tensor.is_constant
+            if tensor not in outside and not tensor.is_constant
         }
         if any(offset < 0 for offset in self.offsets.values()):
             raise ModelError("The file's allocation gives a tensor a negative offset.")

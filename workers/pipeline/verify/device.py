@@ -7,6 +7,7 @@ from workers.npu.errors import NpuError
 from workers.npu.memory import Regions
 from workers.npu.simulator import simulate
 from workers.npu.weights.codec import WeightReader
+from workers.pipeline.graph.flow import called_subgraphs
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.verify.arena import Arena
 from workers.pipeline.verify.cpu import CpuKernels, fed_inputs, stand_in
@@ -96,6 +97,8 @@ class Device:
             return self._run_resource_operator(operator)
         if operator.kind in ("CALL_ONCE", "IF", "WHILE"):
             return self._run_control_flow(operator)
+        if operator.kind == "RESHAPE" and operator.inputs[0].is_variable:  # a kernel would use its own copy
+            return [self._read(operator.inputs[0])]
         outputs = self.cpu.run(operator, {tensor: self._read(tensor) for tensor in fed_inputs(operator)})
         return (
             [stand_in(tensor, self.invocations) for tensor in operator.outputs]
@@ -113,17 +116,22 @@ class Device:
         return [self._resources.get(name, _initial_state(operator.outputs[0]))]
 
     def _run_control_flow(self, operator: Operator) -> list[Array]:
-        graphs, options = self.program.model.subgraphs, operator.options
+        called = called_subgraphs(operator, self.program.model)
         values = [self._read(tensor) for tensor in operator.inputs]
         if operator.kind == "CALL_ONCE":
-            return [] if self.invocations else self._run_graph(graphs[options.initSubgraphIndex], [])
+            return [] if self.invocations else self._run_graph(called[0], [])
         if operator.kind == "IF":
-            branch = options.thenSubgraphIndex if values[0].all() else options.elseSubgraphIndex
-            return self._run_graph(graphs[branch], values[1:])
+            return self._run_graph(called[0] if values[0].all() else called[1], values[1:])
+        condition, body = called
         for _ in range(MAX_LOOP_TURNS):
-            if not self._run_graph(graphs[options.condSubgraphIndex], values)[0].all():
+            # The runtime keeps the loop's values in the operator's outputs while the condition runs.
+            for tensor, value in zip(operator.outputs, values, strict=True):
+                self._write(tensor, value)
+            goes_on = self._run_graph(condition, values)[0].all()
+            values = [self._read(tensor) for tensor in operator.outputs]
+            if not goes_on:
                 return values
-            values = self._run_graph(graphs[options.bodySubgraphIndex], values)
+            values = self._run_graph(body, values)
         raise CannotRunError(f"a WHILE loop has not ended after {MAX_LOOP_TURNS:,} turns")
 
     def _read(self, tensor: Tensor) -> Array:

@@ -16,11 +16,13 @@ from workers.npu.hazards.layout import ALIGNMENT
 from workers.npu.hazards.memory import DEFINED, WRITTEN
 from workers.npu.hazards.operation import stream_writes
 from workers.pipeline.graph.compiled import SCRATCH
+from workers.pipeline.graph.flow import called_subgraphs
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.verify.arena import ALIASING_OPERATORS, Arena
 from workers.pipeline.verify.program import Program, Stream, check_from_error, load_program
 
 _SHOWN = 3
+_OPERANDS_WITH_BASE_ADDRESSES = 5  # the driver is given eight, and the first three are the memories
 
 
 def check_hazards(file: bytes, accelerator: str | None = None, keep_input: bool = False) -> Check:
@@ -39,20 +41,12 @@ def overwrites_input(file: bytes) -> bool:
     """Whether an invocation changes the bytes of any of the model's inputs."""
     program = load_program(file)
     graph, offsets = program.model.main, Arena(program).offsets
-
-    def places(tensors: list[Tensor], origin: int = 0) -> list[Access]:
-        return [
-            span_access(Span(SCRATCH, offsets[each] - origin, each.nbytes))
-            for each in tensors
-            if each in offsets
-        ]
-
     for operator in graph.operators:
         if stream := program.streams.get(operator):
-            inputs = places(graph.inputs, offsets.get(stream.npu.scratch, 0))
+            inputs = _places(graph.inputs, offsets, offsets.get(stream.npu.scratch, 0))
             if overlap(stream_writes(stream.commands), inputs):
                 return True
-        elif overlap(places(_stored_outputs(operator, offsets)), places(graph.inputs)):
+        elif overlap(_places(_stored_outputs(operator, offsets), offsets), _places(graph.inputs, offsets)):
             return True
     return False
 
@@ -79,6 +73,9 @@ def _container_faults(file: bytes, stream: Stream, arena: Arena, accelerator: st
             yield f"has its {tensor.name!r} at a place in the file that is not aligned to {ALIGNMENT} bytes"
     if arena.offsets.get(npu.scratch, 0) % ALIGNMENT:
         yield f"has its scratch at an offset that is not aligned to {ALIGNMENT} bytes"
+    for tensor in (npu.inputs + npu.outputs)[:_OPERANDS_WITH_BASE_ADDRESSES]:
+        if arena.offsets.get(tensor, 0) % ALIGNMENT:
+            yield f"has {tensor.name!r} at an offset that the driver refuses as not aligned"
     if not stream.payload.separate_io:
         for tensor in npu.inputs + npu.outputs:
             if not tensor.is_constant and arena.offsets.get(tensor, -1) < arena.offsets.get(npu.scratch, inf):
@@ -105,7 +102,34 @@ def _graph_hazards(graph: Subgraph, kept: list[Tensor], program: Program, arena:
             if not updated and _is_overwritten(tensor, arena):
                 label = stream.label if stream else f"CPU operator {operator.label} (number {time})"
                 yield f"The {label} overwrites {tensor.name!r}, which is still needed."
+        outlasting = [tensor for tensor in live if last_use[tensor] > time and not tensor.is_variable]
+        outlasting += operator.outputs if operator.kind == "WHILE" else []
+        for tensor in _under_called_subgraphs(outlasting, operator, program, arena):
+            yield f"A subgraph of {operator.kind} (number {time}) overlaps {tensor.name!r}, a live tensor."
         live |= dict.fromkeys(operator.outputs)
+
+
+def _under_called_subgraphs(
+    tensors: list[Tensor], operator: Operator, program: Program, arena: Arena
+) -> list[Tensor]:
+    """Those whose bytes the plan also gives to a subgraph that the operator runs, at any depth."""
+    called = called_subgraphs(operator, program.model)
+    if not called:
+        return []
+    for graph in called:
+        deeper = (each for inner in graph.operators for each in called_subgraphs(inner, program.model))
+        called += [each for each in dict.fromkeys(deeper) if each not in called]
+    theirs = [tensor for graph in called for tensor in graph.tensors if not tensor.is_variable]
+    if operator.kind == "CALL_ONCE":  # its scratch spans the variables that it sets, wherever those lie
+        scratches = {stream.npu.scratch for stream in program.streams.values()}
+        theirs = [tensor for tensor in theirs if tensor not in scratches]
+    taken = _places(theirs, arena.offsets)
+    return [tensor for tensor in tensors if overlap(_places([tensor], arena.offsets), taken)]
+
+
+def _places(tensors: list[Tensor], offsets: dict[Tensor, int], origin: int = 0) -> list[Access]:
+    planned = (tensor for tensor in tensors if tensor in offsets and tensor.nbytes)
+    return [span_access(Span(SCRATCH, offsets[tensor] - origin, tensor.nbytes)) for tensor in planned]
 
 
 def _is_overwritten(tensor: Tensor, arena: Arena) -> bool:

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
-import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from farm.spec.errors import ModelError
 from workers.pipeline.graph.model import Operator
 from workers.pipeline.graph.read import read_model
-from workers.pipeline.verify.samples import Array, Sample, TensorSpec
+from workers.pipeline.verify.samples import Array, Sample
 
 _MICRO_ARENA_SPARE = 1 << 20
 _COMPARISONS = {"EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"}
@@ -34,10 +32,6 @@ class Reference:
             self._interpreter.allocate_tensors()
         self._inputs = self._interpreter.get_input_details()
         self._outputs = self._interpreter.get_output_details()
-
-    @property
-    def input_specs(self) -> list[TensorSpec]:
-        return [_spec(details) for details in self._inputs]
 
     def invoke(self, sample: Sample) -> list[Array]:
         with _refusals():
@@ -86,10 +80,6 @@ def _is_mishandled(operator: Operator) -> bool:
             operator.inputs[0].dtype == "int16" and len({each.quantization for each in operator.inputs}) > 1
         )
     return False
-
-
-def _spec(details: dict[str, Any]) -> TensorSpec:
-    return TensorSpec(tuple(details["shape"].tolist()), np.dtype(details["dtype"]), *details["quantization"])
 
 
 @contextmanager

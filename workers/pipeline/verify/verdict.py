@@ -8,7 +8,7 @@ from farm.spec.build import Check
 from farm.spec.errors import ModelError
 from farm.spec.verdict import Difference, Verdict, VerifyOptions
 from workers.npu.errors import NpuError
-from workers.pipeline.graph.compiled import ARENA_PLAN
+from workers.pipeline.graph.compiled import ARENA_PLAN, is_npu
 from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
 from workers.pipeline.graph.read import read_model
 from workers.pipeline.graph.source import load_source
@@ -43,7 +43,10 @@ def verify(
 def _read_compiled(file: bytes) -> Model:
     if file[4:8] != b"TFL3":
         raise ModelError("The file to verify is not a .tflite file. Give the one that the compiler wrote.")
-    return read_model(file)
+    model = read_model(file)
+    if not any(map(is_npu, model.operators())):
+        raise ModelError("The file to verify has nothing for the NPU. Give the one that the compiler wrote.")
+    return model
 
 
 def _interface_problem(compiled: Subgraph, source: Subgraph) -> str | None:
