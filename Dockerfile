@@ -1,10 +1,10 @@
 FROM python:3.12-slim
 
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml constraints.txt README.md /src/
 COPY farm /src/farm
 COPY workers /src/workers
 COPY migrations /src/migrations
-RUN pip install --no-cache-dir /src && rm -r /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt /src && rm -r /src
 
 RUN useradd --create-home --uid 10001 farm
 USER farm

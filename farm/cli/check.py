@@ -81,7 +81,7 @@ def _explain(partition: Partition) -> None:
         print_text(f"{operator} ({', '.join(positions)}) is on the CPU:")
         print_text("\n".join(filter(None, sentences)), indent="  ")
     order = ", ".join(f"{segment.where.upper()} ({len(segment.operators)})" for segment in partition.segments)
-    totals = f"{partition.npu_ops} operators run on the NPU and {partition.cpu_ops} on the CPU."
+    totals = f"Operators: {partition.npu_ops} on the NPU, {partition.cpu_ops} on the CPU."
     click.echo()
     print_text(
         "\n".join([totals, f"Segments in running order, with their operators: {order}.", *partition.notes])

@@ -175,24 +175,26 @@ def test_integer_inputs_and_outputs_are_compared_with_a_float_source():
         assert verdict.output_error == 0
 
 
-def accumulator():
-    """Adds each input to a resource variable, which CALL_ONCE sets."""
+def accumulators(depths=(8,)):
+    """Adds each input to resource variables, which CALL_ONCE sets."""
     net = ModelBuilder()
-    x = net.input((1, 4, 4, 8))
-    handle, init_handle = (Tensor(name, "resource", ()) for name in ("handle", "init_handle"))
-    state = net.tensor("state", net.real[x], "int8", x.quantization)
-    name = schema.VarHandleOptionsT("", "sum")
+    x, setup = net.input((1, 4, 4, depths[0])), []
     net.append(Operator("CALL_ONCE", [], [], schema.CallOnceOptionsT(1)))
-    net.append(Operator("VAR_HANDLE", [], [handle], name))
-    net.append(Operator("READ_VARIABLE", [handle], [state]))
-    total = net.moved("ADD", [x, state], net.real[x], schema.AddOptionsT())
-    net.append(Operator("ASSIGN_VARIABLE", [handle, total], []))
-    model = net.model(net.conv(total, 8))
-    zeros = constant("zeros", np.full(x.shape, x.quantization.zero_point, np.int8), x.quantization)
-    setup = [
-        Operator("VAR_HANDLE", [], [init_handle], name),
-        Operator("ASSIGN_VARIABLE", [init_handle, zeros], []),
-    ]
+    for number, depth in enumerate((*depths[1:], 8)):
+        handle, init_handle = (Tensor(f"{name}{number}", "resource", ()) for name in ("handle", "init"))
+        state = net.tensor("state", net.real[x], "int8", x.quantization)
+        name = schema.VarHandleOptionsT("", f"sum{number}")
+        net.append(Operator("VAR_HANDLE", [], [handle], name))
+        net.append(Operator("READ_VARIABLE", [handle], [state]))
+        total = net.moved("ADD", [x, state], net.real[x], schema.AddOptionsT())
+        net.append(Operator("ASSIGN_VARIABLE", [handle, total], []))
+        first = constant(f"first{number}", np.full(x.shape, 20 + number, np.int8), x.quantization)
+        setup += [
+            Operator("VAR_HANDLE", [], [init_handle], name),
+            Operator("ASSIGN_VARIABLE", [init_handle, first], []),
+        ]
+        x = net.conv(total, depth)
+    model = net.model(x)
     model.subgraphs.append(Subgraph([], [], setup))
     return write_model(model)
 
@@ -229,7 +231,7 @@ def counted_loop():
     return write_model(model)
 
 
-@pytest.mark.parametrize("make", [accumulator, counted_loop])
+@pytest.mark.parametrize("make", [accumulators, counted_loop])
 def test_state_and_control_flow_run_as_in_litert(make):
     source = make()
     samples = seeded_samples([*map(TensorSpec.of, read_model(source).main.inputs)])
@@ -240,9 +242,19 @@ def test_state_and_control_flow_run_as_in_litert(make):
     assert verify(file, source).passed
 
 
+@pytest.mark.parametrize("target", ["ethos-u85-256", "corstone-320"])
+@pytest.mark.parametrize("allocator", ["HillClimb", "LinearAlloc"])
+def test_variables_start_where_they_are_read(target, allocator):
+    source = accumulators((2, 16, 5))
+    options = BuildOptions(vela=VelaOptions(optimise="Size", tensor_allocator=allocator), verify=True)
+    facts = build(source, builtin_target(target), options).facts
+    assert facts.checks.hazards.result == facts.checks.reference.result == "pass"
+    assert allocator == "HillClimb" or any("first value" in note for note in facts.notes)
+
+
 @pytest.mark.parametrize(("ignored", "last"), [((), "CUSTOM"), (("MEAN",), "RESHAPE")])
 def test_state_on_the_npu_outlives_the_scratch_buffers_of_later_kernels(ignored, last):
-    model = read_model(accumulator())
+    model = read_model(accumulators())
     [y], model.signatures = model.main.outputs, []
     model.main.outputs = [Tensor("mean", "int8", (1, 1, 4, 8), y.quantization)]
     inputs = [y, constant("axes", np.int32([1]))]
@@ -253,7 +265,7 @@ def test_state_on_the_npu_outlives_the_scratch_buffers_of_later_kernels(ignored,
     final, offsets = compiled.main.operators[-1], arena_offsets(compiled)
     assert (final.kind, result.facts.checks.reference.result) == (last, "pass")
     if ignored:
-        assert final.inputs[0].name.endswith("sum")
+        assert final.inputs[0].name.endswith("sum0")
         assert offsets[final.inputs[0]] == offsets[final.outputs[0]]
 
 

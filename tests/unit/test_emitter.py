@@ -33,6 +33,20 @@ def test_velas_streams_come_out_again(name, optimise):
     assert waits
 
 
+def test_a_last_stripe_of_one_row_keeps_the_accumulators_of_the_others():
+    accelerator = ACCELERATORS["ethos-u55-256"]
+    kernels = NpuProgram(mobilenet(), "ethos-u55-256").kernels
+    pointwise = next(each for each in kernels if each.weights and each.window.height == 1)
+
+    def accumulator_starts(*heights):
+        shapes = (pointwise.shape._replace(height=height) for height in heights)
+        stripes = [replace(pointwise, shape=shape, block=Shape(2, 32, 48)) for shape in shapes]
+        return [each.registers["AB_START"] for each in decode(emit(stripes, accelerator), accelerator)]
+
+    tall, last = accumulator_starts(2, 1)
+    assert last == tall < accumulator_starts(1)[0]
+
+
 @pytest.fixture(scope="module")
 def convolution():
     return next(each for each in NpuProgram(resnet(), "ethos-u55-128").kernels if each.weights[0].region == 1)

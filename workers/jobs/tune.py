@@ -118,7 +118,7 @@ class _Tune:
             )
             candidate = get_value(self._job, nearest.candidate, Candidate)
             raise no_fit(candidate.file, candidate.layers, self._target, budget.limits)
-        for best in (built[index] for index in order):
+        for best in [built[index] for index in order]:
             checked = self._checked(best)
             if not (reason := objection(checked.checks, best.score)):
                 self._job.keep(self._build(best, checked, built), self._model, self._target)
@@ -157,7 +157,7 @@ class _Tune:
             placements=self._lowered.prepared.placements,
             layers=candidate.layers,
             input_overwritten=checked.input_overwritten,
-            notes=tuple(self._notes),
+            notes=(*candidate.repairs, *self._notes),
             front=front_of(self._points, scores, self._budget, score.footprint.flash_bytes),
         )
         return Build(candidate.file, facts)

@@ -10,9 +10,7 @@ import numpy as np
 
 from workers.npu.accelerators import Accelerator
 from workers.npu.commands import Kernel, Kind
-from workers.npu.rounding import Numbers as Numbers
-from workers.npu.rounding import ceil_divide as ceil_divide
-from workers.npu.rounding import round_up as round_up
+from workers.npu.rounding import Numbers, ceil_divide, round_up
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 

@@ -7,7 +7,7 @@ from farm.spec.partition import Partition
 from farm.spec.target import Target
 from farm.spec.verdict import VerifyOptions
 from workers.pipeline.fit import fits, reserve_bytes
-from workers.pipeline.prepare import Prepared, prepare, prepare_and_compile
+from workers.pipeline.prepare import Prepared, prepare_and_compile
 from workers.pipeline.squeeze import Squeeze
 
 _NOT_RESCHEDULED = Check("skipped", "the schedule is Vela's own")
@@ -20,8 +20,8 @@ _TABLES_SIMULATED = Check(
 
 
 def check(model: bytes, target: Target, vela: VelaOptions | None = None, int_io: bool = False) -> Partition:
-    prepared = prepare(model, target, vela or VelaOptions(), int_io)
-    return Partition(prepared.placements, prepared.notes)
+    prepared, first = prepare_and_compile(model, target, vela or VelaOptions(), int_io)
+    return Partition(prepared.placements, first.repairs + prepared.notes)
 
 
 def build(model: bytes, target: Target, options: BuildOptions) -> Build:
@@ -47,7 +47,7 @@ def build(model: bytes, target: Target, options: BuildOptions) -> Build:
         placements=prepared.placements,
         layers=result.layers,
         input_overwritten=result.input_overwritten,
-        notes=notes,
+        notes=result.repairs + notes,
     )
     return Build(result.file, facts)
 

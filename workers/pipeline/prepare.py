@@ -43,6 +43,7 @@ class VelaBuild(Struct, frozen=True):
     extents: tuple[Extent, ...]
     # For each ethos-u operator, where the commands of each operation end, and its position in `placements`.
     commands: tuple[tuple[tuple[int, int], ...], ...]
+    repairs: tuple[str, ...]  # notes on what was put right in this file, which may depend on Vela's options
 
     def source_of(self, stream: int, offset: int) -> int:
         """The position in `placements` behind the command at a byte offset from the stream's first."""
@@ -68,7 +69,6 @@ def prepare_and_compile(
     if not trial.uses_npu:
         refuse_if_float(draft.model)
         raise _nothing_on_npu(on_cpu)
-    draft.notes += trial.repairs
     if on_cpu:
         draft.notes.append(_CPU_NOTE.format("1 operator" if len(on_cpu) == 1 else f"{len(on_cpu)} operators"))
     prepared = Prepared(
@@ -100,6 +100,7 @@ def _vela_build(prepared: Prepared, compilation: Compilation, target: Target, ve
         _overwrites_input(compiled, extents, target),
         extents,
         tuple(tuple((end, prepared.sources[each]) for end, each in stream) for stream in database.streams),
+        tuple(compilation.repairs),
     )
 
 

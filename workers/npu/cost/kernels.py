@@ -7,17 +7,9 @@ import numpy as np
 
 from workers.npu.commands import BRICK, FeatureMap, Kernel
 from workers.npu.cost.system import System
+from workers.npu.rounding import Numbers, ceil_divide, round_up
 from workers.npu.shram import input_block
-from workers.npu.workload import (
-    SUB_KERNEL,
-    Block,
-    Numbers,
-    Workload,
-    ceil_divide,
-    round_up,
-    stacked,
-    workload_of,
-)
+from workers.npu.workload import SUB_KERNEL, Block, Workload, stacked, workload_of
 
 _BLOCKS_IN_FLIGHT = 4
 _SCALE_BYTES = 10  # for each output channel

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from workers.npu.accelerators import Accelerator, Shape
 from workers.npu.commands import BRICK, FeatureMap, Kernel, Window
 from workers.npu.emit.ranges import bounds, channel_offset, overlap, runs_in_address_order
-from workers.npu.workload import ceil_divide, input_block_depth
+from workers.npu.rounding import ceil_divide
+from workers.npu.workload import input_block_depth
 
 _Interval = tuple[int, int]
 _Box = tuple[_Interval, _Interval, _Interval]  # rows, columns, channels

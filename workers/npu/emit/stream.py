@@ -24,11 +24,14 @@ def emit(commands: Iterable[Kernel | Dma], accelerator: Accelerator) -> bytes:
     """
     words: list[int] = []
     sent: dict[str, int] = {}
-    tracker = WaitTracker(accelerator)
+    tracker, shram = WaitTracker(accelerator), _Shram(accelerator)
     if accelerator.family == "u65":
         words += U55_REGISTERS["PARALLEL_MODE"].words(accelerator.cores - 1)
     for command in commands:
-        values = _kernel_values(command, accelerator) if isinstance(command, Kernel) else _dma_values(command)
+        if isinstance(command, Kernel):
+            values = _kernel_values(command, shram.boundaries(command), accelerator)
+        else:
+            values = _dma_values(command)
         for name, value in values.items():
             if sent.get(name) != value:
                 sent[name] = value
@@ -50,9 +53,11 @@ def _packed(name: str, number: int) -> int:
     return U55_REGISTERS[name].pack(value=number)
 
 
-def _kernel_values(kernel: Kernel, accelerator: Accelerator) -> dict[str, int]:
+def _kernel_values(kernel: Kernel, shram: tuple[int, ...], accelerator: Accelerator) -> dict[str, int]:
     values = kernel.registers
-    values.update((name, _packed(name, number)) for name, number in _kernel_settings(kernel, accelerator))
+    values.update(
+        (name, _packed(name, number)) for name, number in _kernel_settings(kernel, shram, accelerator)
+    )
     for name, feature_map in (("IFM", kernel.ifm), ("IFM2", kernel.ifm2), ("OFM", kernel.ofm)):
         if feature_map and feature_map.storage is Storage.MEMORY:
             values.update((each, _packed(each, number)) for each, number in _map_settings(name, feature_map))
@@ -71,7 +76,7 @@ def _replaced(name: str, value: int, field: str, number: int) -> int:
     return U55_REGISTERS[name].replace(value, **{field: int(number)})
 
 
-def _kernel_settings(kernel: Kernel, accelerator: Accelerator) -> _Settings:
+def _kernel_settings(kernel: Kernel, shram: tuple[int, ...], accelerator: Accelerator) -> _Settings:
     for axis, size, block_size in zip(("HEIGHT", "WIDTH", "DEPTH"), kernel.shape, kernel.block, strict=True):
         yield f"OFM_{axis}", size
         yield f"OFM_BLK_{axis}", block_size
@@ -81,9 +86,7 @@ def _kernel_settings(kernel: Kernel, accelerator: Accelerator) -> _Settings:
         yield "IFM_PAD_BOTTOM", kernel.window.pad_bottom
     yield from _stream_settings("WEIGHT", kernel.weights, accelerator.cores)
     yield from _stream_settings("SCALE", kernel.scales, accelerator.cores)
-    input_end, second_start, accumulators = _shram(
-        workload_of(kernel, accelerator), kernel.block, accelerator
-    )
+    input_end, second_start, accumulators = shram
     yield "IFM_IB_END", input_end
     yield "AB_START", accumulators
     if kernel.ifm2:
@@ -91,8 +94,24 @@ def _kernel_settings(kernel: Kernel, accelerator: Accelerator) -> _Settings:
     yield "BLOCKDEP", kernel.blockdep
 
 
+class _Shram:
+    """A layer's last stripe may have one row, which needs fewer accumulators. Like Vela, keep the others'."""
+
+    def __init__(self, accelerator: Accelerator) -> None:
+        self._accelerator = accelerator
+        self._of_taller: dict[object, tuple[int, ...]] = {}
+
+    def boundaries(self, kernel: Kernel) -> tuple[int, ...]:
+        work = workload_of(kernel, self._accelerator)
+        own = _boundaries(work, kernel.block, self._accelerator)
+        layer = kernel.weights, kernel.block, work._replace(height=0)
+        if work.height > 1:
+            self._of_taller[layer] = own
+        return self._of_taller.get(layer, own)
+
+
 @lru_cache(maxsize=4096)
-def _shram(work: Workload, block: Shape, accelerator: Accelerator) -> tuple[int, ...]:
+def _boundaries(work: Workload, block: Shape, accelerator: Accelerator) -> tuple[int, ...]:
     *boundaries, fits = shram_layout(work, Block(*block), accelerator)
     if not fits:
         raise ValueError(f"a block of {block} does not fit in SHRAM")

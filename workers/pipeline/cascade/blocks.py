@@ -8,8 +8,9 @@ from workers.npu.accelerators import Shape
 from workers.npu.commands import Kernel
 from workers.npu.cost.kernels import Site, Streams, estimate
 from workers.npu.cost.system import ARENA, CONSTANTS, System
+from workers.npu.rounding import Numbers, ceil_divide, round_up
 from workers.npu.shram import LARGEST_BLOCK, SPLIT_DEPTH, shram_layout
-from workers.npu.workload import Block, Numbers, Workload, ceil_divide, round_up, workload_of
+from workers.npu.workload import Block, Workload, workload_of
 
 BlockRecord = tuple[Shape, ...]
 BlockRecords = dict[Workload, BlockRecord]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.npu.workload import Numbers, round_up
+from workers.npu.rounding import Numbers, round_up
 from workers.pipeline.cascade.stripes import Accesses
 from workers.pipeline.lower.lift import ALIGNMENT
 from workers.pipeline.lower.parts import Buffer, Integers

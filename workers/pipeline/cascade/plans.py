@@ -10,7 +10,7 @@ from msgspec import Struct
 from workers.npu.accelerators import TABLE_MEMORY_SIZE
 from workers.npu.commands import Span
 from workers.npu.cost.system import CONSTANTS
-from workers.npu.workload import Numbers
+from workers.npu.rounding import Numbers
 from workers.pipeline.cascade.blocks import PLANNING_START_CYCLES, TALLEST_STRIPE
 from workers.pipeline.cascade.chains import Link, Sweep, chain
 from workers.pipeline.cascade.folding import compacted

@@ -7,8 +7,9 @@ import numpy as np
 from workers.npu.accelerators import Shape
 from workers.npu.cost.kernels import Site, Streams
 from workers.npu.cost.system import CONSTANTS, System
+from workers.npu.rounding import Numbers
 from workers.npu.shram import SPLIT_DEPTH
-from workers.npu.workload import Block, Numbers, Workload
+from workers.npu.workload import Block, Workload
 from workers.pipeline.cascade.blocks import (
     KERNEL_COMMAND_BYTES,
     TALLEST_STRIPE,

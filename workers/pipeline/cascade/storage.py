@@ -5,7 +5,7 @@ from typing import NamedTuple
 from workers.npu.commands import BRICK, FeatureMap
 from workers.npu.cost.kernels import Site
 from workers.npu.cost.system import ARENA, CACHE, CONSTANTS, System
-from workers.npu.workload import round_up
+from workers.npu.rounding import round_up
 from workers.pipeline.cascade.folding import Fold, Slots, compacted
 from workers.pipeline.lower.lift import ALIGNMENT
 from workers.pipeline.lower.parts import CONSTANT, Buffer, Part, Program

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from workers.npu.commands import Span
 from workers.npu.cost.system import CONSTANTS
 from workers.npu.memory import read_span
+from workers.npu.rounding import ceil_divide, round_up
 from workers.npu.shram import SPLIT_DEPTH
 from workers.npu.weights.codec import (
     STREAM_ALIGNMENT,
@@ -18,7 +19,6 @@ from workers.npu.weights.codec import (
     encode_weight_streams,
 )
 from workers.npu.weights.order import WeightLayout
-from workers.npu.workload import ceil_divide, round_up
 from workers.pipeline.lower.parts import Part, Program
 
 # By the number of a Part that can be sliced: the encoded bytes before each group of channels, and in all.

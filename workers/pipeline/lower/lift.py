@@ -13,7 +13,7 @@ from workers.npu.cost.system import ARENA, CONSTANTS
 from workers.npu.decode import decode
 from workers.npu.emit.ranges import bounds
 from workers.npu.payload import unpack_payload
-from workers.npu.workload import round_up
+from workers.npu.rounding import round_up
 from workers.pipeline.graph.compiled import NpuOperator, arena_offsets, is_npu, npu_operators
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.graph.read import read_model

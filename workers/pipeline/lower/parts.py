@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workers.npu.accelerators import Accelerator
 from workers.npu.commands import BRICK, FeatureMap, Kernel, Kind, Span
 from workers.npu.emit.ranges import bounds, channel_offset, runs_in_address_order
-from workers.npu.workload import Numbers, ceil_divide, round_up
+from workers.npu.rounding import Numbers, ceil_divide, round_up
 
 Integers = NDArray[np.int64]
 CONSTANT = -1  # in place of a tensor, for an operand that lies among the constants

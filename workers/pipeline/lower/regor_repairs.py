@@ -7,7 +7,14 @@ from ai_edge_litert import schema_py_generated as schema
 
 from farm.spec.errors import ModelError
 from workers.npu.rounding import round_up
-from workers.pipeline.graph.compiled import NpuOperator, arena_offsets, caches, is_npu, set_arena_offsets
+from workers.pipeline.graph.compiled import (
+    NpuOperator,
+    arena_offsets,
+    caches,
+    is_npu,
+    npu_operators,
+    set_arena_offsets,
+)
 from workers.pipeline.graph.flow import called_subgraphs
 from workers.pipeline.graph.model import ABSENT, Model, Operator, Subgraph, Tensor
 from workers.pipeline.reserve import scratch_buffers
@@ -47,28 +54,48 @@ def _restore_absent_inputs(sources: dict[Operator, Operator]) -> Iterator[str]:
 def _separate_subgraphs(model: Model, stateful: set[Subgraph], alignment: int) -> Iterator[str]:
     """Regor plans every subgraph from offset 0, over the tensors of the one that calls it.
 
-    A stream's addresses count from its scratch tensor, so a subgraph's plan can move as a whole. That of a
-    `stateful` one cannot: a resource variable on the NPU has the same address in every stream.
+    A stream's addresses count from its scratch tensor, so a subgraph's plan can move as a whole. A `stateful`
+    one must leave resource variables where the main graph reads them, which Regor gets right only by chance.
     """
     callers = {graph: each.kind for each in model.operators() for graph in called_subgraphs(each, model)}
     if not callers:
         return
     offsets, outside, end, has_moved = arena_offsets(model), caches(model), 0, False
+    homes = {state.name: offsets[state] for state in _states(model.main) if state in offsets}
+    scratches = {npu.scratch for npu in npu_operators(model)}
     for graph in model.subgraphs:
         planned = [each for each in graph.tensors if each in offsets and each not in outside]
         if graph in callers and any(tensor.nbytes for tensor in planned):
-            if graph not in stateful:
-                offsets |= {tensor: offsets[tensor] + round_up(end, alignment) for tensor in planned}
-                has_moved = True
-            elif callers[graph] != "CALL_ONCE":
+            if graph in stateful and callers[graph] != "CALL_ONCE":
                 raise ModelError(
                     f"Vela puts the tensors of a {callers[graph]} that uses variables over those of its "
                     "caller. Pass the state in and out of that operator instead."
+                )
+            astray = any(offsets[each] != homes.get(each.name) for each in set(planned) - scratches)
+            if graph not in stateful or astray:
+                offsets |= {tensor: offsets[tensor] + round_up(end, alignment) for tensor in planned}
+                has_moved = True
+            if graph in stateful and astray:
+                for state in (each for each in planned if each.name in homes):
+                    offsets[_reshaped(state, state.name, graph)] = homes[state.name]
+                yield (
+                    "Added a RESHAPE that copies each variable's first value to where it is read: Vela wrote "
+                    "it elsewhere. The firmware's resolver needs RESHAPE."
                 )
         end = max([end, *(offsets[tensor] + tensor.nbytes for tensor in planned)])
     if has_moved:
         set_arena_offsets(model, offsets)
         yield "Gave each subgraph its own part of the arena: Vela puts it over its caller's tensors."
+
+
+def _reshaped(tensor: Tensor, name: str, graph: Subgraph) -> Tensor:
+    """The same values in a new tensor, at the end of the graph. The runtime copies them if they move."""
+    result = replace(tensor, name=name, is_variable=False)
+    graph.operators.append(
+        Operator("RESHAPE", [tensor], [result], schema.ReshapeOptionsT(list(tensor.shape)))
+    )
+    graph.tensors.append(result)
+    return result
 
 
 def _keep_state_alive(model: Model) -> Iterator[str]:
@@ -95,12 +122,7 @@ def _keep_state_alive(model: Model) -> Iterator[str]:
         and not any(offsets[state] in span and offsets[state] + state.nbytes <= span.stop for span in held)
     }
     for offset, state in exposed.items():
-        alias = replace(state, name=f"{state.name}/kept", is_variable=False)
-        graph.operators.append(
-            Operator("RESHAPE", [state], [alias], schema.ReshapeOptionsT(list(state.shape)))
-        )
-        graph.tensors.append(alias)
-        offsets[alias] = offset
+        offsets[_reshaped(state, f"{state.name}/kept", graph)] = offset
     if exposed:
         set_arena_offsets(model, offsets)
         yield (

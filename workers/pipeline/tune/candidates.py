@@ -45,6 +45,7 @@ class Candidate(Struct, frozen=True):
     score: Score
     file: bytes
     layers: tuple[Layer, ...]
+    repairs: tuple[str, ...]
     origins: tuple[Origin, ...] | None = None
 
 
@@ -69,7 +70,7 @@ def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer,
     origins = tuple(
         Origin(step.part.number, step.top, step.weights.front if step.weights else 0) for step in steps
     )
-    return Candidate(score, generated.file, layers, origins)
+    return Candidate(score, generated.file, layers, lowered.build.repairs, origins)
 
 
 def vela_candidate(
@@ -82,11 +83,10 @@ def vela_candidate(
     )
     score = Score("vela", flags_of(options), build.footprint, build.cycles, (build.cycles, build.cycles))
     if not can_reschedule(target):
-        return Candidate(score, build.file, build.layers)
+        return Candidate(score, build.file, build.layers, build.repairs)
     estimate, layers = _judged(build.file, list(_vela_contexts(build, prepared)), prepared, target)
-    return Candidate(
-        replace(score, cycles=estimate.cycles, cycles_range=estimate.cycles_range), build.file, layers
-    )
+    score = replace(score, cycles=estimate.cycles, cycles_range=estimate.cycles_range)
+    return Candidate(score, build.file, layers, build.repairs)
 
 
 def flags_of(options: VelaOptions) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from workers.npu.cost.system import ARENA, CACHE
-from workers.npu.workload import round_up
+from workers.npu.rounding import round_up
 from workers.pipeline.cascade.plans import Planner
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.search import Cover, Floats, PlanTable

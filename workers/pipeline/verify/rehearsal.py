@@ -50,11 +50,13 @@ class Rehearsal(Device):
         return self._boundary
 
     def run_cpu(self, operator: Operator) -> list[Array]:
+        if (
+            operator.kind in ALIASING_OPERATORS
+        ):  # these do run, and a repair may have added one to either file
+            return [self.arena.read(operator.inputs[0])]
         settings = repr(operator.options and vars(operator.options)), operator.custom_options, operator.name
         for position, tensor in enumerate(operator.inputs):
             self._record(f"{operator.label}'s input", tensor, (settings, position))
-        if operator.kind in ALIASING_OPERATORS:
-            return [self.arena.read(operator.inputs[0])]
         return [stand_in(tensor, self.invocations) for tensor in operator.outputs]
 
     def _record(self, role: str, tensor: Tensor, details: Hashable) -> None:
