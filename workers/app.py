@@ -15,6 +15,7 @@ from farm.spec.errors import FarmError, UnavailableError, UsageError
 from farm.store.schema import open_store
 from farm.toolchain import Toolchain, read_toolchain
 from workers.pool import Pool
+from workers.process import warm_up
 
 _TOOLCHAIN_CHECK_SECONDS = 10
 
@@ -53,13 +54,14 @@ def serve(farm: Session, grace: float) -> None:
     )
     threading.Thread(target=_relay_wake_ups, args=(broker, queued), daemon=True).start()
     threading.Thread(target=_watch_toolchain, args=(farm.toolchain, replaced), daemon=True).start()
-    pool.start()
-    try:
-        with suppress(KeyboardInterrupt):  # a signal may come before Celery has set its own handlers
-            worker.start()
-    finally:
-        signal.signal(signal.SIGINT, lambda *_: pool.hurry())  # Celery has promised this of a second Ctrl-C
-        pool.stop(0 if replaced.is_set() else grace)
+    with warm_up("build", farm.settings.slots):
+        pool.start()
+        try:
+            with suppress(KeyboardInterrupt):  # a signal may come before Celery has set its own handlers
+                worker.start()
+        finally:
+            signal.signal(signal.SIGINT, lambda *_: pool.hurry())  # as Celery promises of a second Ctrl-C
+            pool.stop(0 if replaced.is_set() else grace)
     if replaced.is_set():
         raise FarmError("npu-farm, Vela or LiteRT changed under this worker. Start it again.")
     if worker.exitcode and not signalled.is_set():  # Celery logs a fatal error, and returns as usual

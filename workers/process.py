@@ -71,9 +71,9 @@ def start_child() -> ChildProcess:
 
 
 @contextmanager
-def warm_up(kind: str) -> Iterator[None]:
-    """Have a child import the compiler on another core, while a command opens the store."""
-    _warm.append(ChildProcess(KINDS[kind]))
+def warm_up(kind: str, children: int = 1) -> Iterator[None]:
+    """Have children import the compiler before their first job, as while a command opens the store."""
+    _warm.extend(ChildProcess(KINDS[kind]) for _ in range(children))
     try:
         yield
     finally:

@@ -28,7 +28,7 @@ _SCHEDULE_COLUMNS = (
     Column("name", "name"),
     Column("schedule", "cron"),
     Column("next (UTC)", "next_at"),
-    Column("last run", lambda schedule: schedule.last_error or schedule.last_run),
+    Column("last run", lambda schedule: "failed" if schedule.last_error else schedule.last_run),
     Column("manifest", "manifest"),
 )
 
@@ -138,7 +138,11 @@ def list_(farm: "Farm", format: Format) -> None:
     Example:
       farm schedule list
     """
-    print_rows(farm.schedule_list(), _SCHEDULE_COLUMNS, format, empty="No manifest is scheduled.")
+    schedules = farm.schedule_list()
+    print_rows(schedules, _SCHEDULE_COLUMNS, format, empty="No manifest is scheduled.")
+    for each in schedules:
+        if each.last_error and format == "table":
+            print_text(f"{each.name}: {each.last_error}")
 
 
 @schedule.command()

@@ -51,7 +51,9 @@ def hold_blobs(db: Connection, holders: Iterable[tuple[int, str]]) -> None:
 
 
 def _intact(db: Connection, blob: str) -> bytes | None:
-    data = db.scalar(select(blobs.c.data).where(blobs.c.sha256 == blob))
+    data = db.scalar(
+        select(blobs.c.data).where(blobs.c.sha256 == blob).execution_options(binary_results=True)
+    )
     return data if isinstance(data, bytes) and sha256(data) == blob else None
 
 

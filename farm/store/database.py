@@ -114,7 +114,15 @@ def _parse_url(text: str) -> URL:
 
 
 def _postgresql_engine(url: URL, ping: bool) -> Engine:
-    return create_engine(url, pool_pre_ping=ping, max_overflow=-1, hide_parameters=True)
+    engine = create_engine(url, pool_pre_ping=ping, max_overflow=-1, hide_parameters=True)
+
+    @event.listens_for(engine, "do_execute")
+    def choose_format(cursor: Any, _statement: str, _parameters: Any, context: Any) -> None:
+        """Otherwise bytes come back in hexadecimal, which takes four times as long."""
+        if context and context.execution_options.get("binary_results"):
+            cursor.format = engine.dialect.loaded_dbapi.pq.Format.BINARY
+
+    return engine
 
 
 def _sqlite_engine(url: URL) -> Engine:

@@ -78,6 +78,9 @@ def _revision(store: Store, db: Connection) -> str | None:
 def _create(db: Connection) -> str:
     """Make what the migrations would, without the half second that importing Alembic takes."""
     metadata.create_all(db, checkfirst=False)
+    if db.dialect.name == "postgresql":
+        # Weights hardly compress, and trying makes storing them four times slower.
+        db.exec_driver_sql("ALTER TABLE blobs ALTER COLUMN data SET STORAGE EXTERNAL")
     create_views(db)
     _versions.create(db)
     db.execute(insert(_versions).values(version_num=REVISION))

@@ -29,6 +29,8 @@ def upgrade() -> None:
         sa.Column("data", sa.LargeBinary, nullable=False),
         sa.PrimaryKeyConstraint("sha256"),
     )
+    if op.get_context().dialect.name == "postgresql":
+        op.execute("ALTER TABLE blobs ALTER COLUMN data SET STORAGE EXTERNAL")
     op.create_table(
         "jobs",
         sa.Column("id", ID, nullable=False),
