@@ -8,6 +8,7 @@ Memory is that of the largest process. Vela's own command is the first row, as t
 
 import argparse
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,7 @@ TARGET = "ethos-u55-128"
 COMMANDS = {
     "vela": f"model.tflite --accelerator-config {TARGET} --verbose-performance",
     "build": f"build model.tflite -t {TARGET}",
+    "API": f"""-c "import farm; assert farm.Farm('api.db').build('model.tflite', '{TARGET}')[0].artifact" """,
     "build again": f"build model.tflite -t {TARGET}",
     "check": f"check model.tflite -t {TARGET}",
     "verify": f"verify output/{TARGET}/model_vela.tflite --model model.tflite --random-inputs 0",
@@ -34,6 +36,10 @@ COMMANDS = {
     "wait": "wait 1 -o again",
     "artifacts": "artifacts",
     "layers": "layers",
+    "show": "show -m model",
+    "sql": "sql 'SELECT operator, sum(cycles) FROM v_layers GROUP BY 1'",
+    "get": "get -m model --format c --self-test -o c",
+    "report": "report -m model -o report.html",
     "gc": "gc --older-than 0d",
 }
 
@@ -45,7 +51,8 @@ def generate(model: str) -> bytes:
 
 
 def measure(name: str, folder: Path) -> str:
-    command = [VELA if name == "vela" else FARM, *COMMANDS[name].split()]
+    program = {"vela": VELA, "API": sys.executable}.get(name, FARM)
+    command = [program, *shlex.split(COMMANDS[name])]
     environment = os.environ | {"FARM_DB": "farm.db", "FARM_BROKER": ""}
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=quiet, stderr=quiet) as process:

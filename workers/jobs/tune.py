@@ -58,7 +58,7 @@ class _Tune:
         self._notes = list(self._lowered.prepared.notes)
 
     def run(self) -> TuneSummary:
-        stock = [self._vela_call(options) for options in STOCK_OPTIONS]
+        stock = [self._vela_call(options, stores=options == VelaOptions()) for options in STOCK_OPTIONS]
         ours = [] if self._why_not_ours else self._our_builds(beside=stock)
         outcomes = self._job.gather(stock)
         default = self._lowered.build if outcomes[0].failure else outcomes[0].value(Built).score
@@ -69,11 +69,20 @@ class _Tune:
         self._keep_best(built or [outcomes[0].value(Built)])
         return self._summary
 
-    def _vela_call(self, options: VelaOptions) -> Call:
-        return Call("vela", VelaArgs(self._blob, self._target, options, self._options.keep_input))
+    def _vela_call(self, options: VelaOptions, stores: bool = False) -> Call:
+        return Call("vela", VelaArgs(self._blob, self._target, options, self._options.keep_input, stores))
+
+    def _stored(self, built: Built) -> str:
+        """The candidate's blob."""
+        if isinstance(built.candidate, str):
+            return built.candidate
+        (outcome,) = self._job.gather([self._vela_call(built.candidate, stores=True)])
+        again = outcome.value(Built)
+        assert again.score == built.score, "Vela gave another build the second time"
+        return self._stored(again)
 
     def _our_builds(self, beside: list[Call]) -> list[Call]:
-        """Runs the search, with Vela's builds `beside` it, and gives the calls that generate its best."""
+        """Searches, with Vela's builds `beside` the long stages. Gives the calls that generate the best."""
         job, layers = self._job, self._lowered.layers
         signatures = [block_signature(layer, self._target) for layer in layers]
         known = job.once(
@@ -85,8 +94,8 @@ class _Tune:
             unseen[start : start + _LAYERS_PER_JOB] for start in range(0, len(unseen), _LAYERS_PER_JOB)
         ]
         weigh = Call("weigh", LoweredArgs(self._blob, self._target), cost=1)
-        weighed, *tuned = job.gather(
-            [weigh, *(Call("block-configs", BlockArgs(each, self._target)) for each in batches)]
+        _, weighed, *tuned = job.gather(
+            [beside[0], weigh, *(Call("block-configs", BlockArgs(each, self._target)) for each in batches)]
         )
         if self._note_failure([weighed, *tuned]):
             return []
@@ -94,7 +103,7 @@ class _Tune:
         fresh = (record for outcome in tuned for record in outcome.value(list[BlockRecord]))
         records = put_value(job, [record or next(fresh) for record in known])
         search = CascadeArgs(self._blob, self._target, records, weighed.value(str), self._options.keep_input)
-        outcome, *_ = job.gather([Call("cascade", search, cost=1), *beside])
+        outcome, *_ = job.gather([Call("cascade", search, cost=1), *beside[1:]])
         if self._note_failure([outcome]):
             return []
         searched = outcome.value(Searched)
@@ -116,7 +125,7 @@ class _Tune:
             nearest = min(
                 built, key=lambda each: shortfall(each.score.footprint, budget.reserve, budget.limits)
             )
-            candidate = get_value(self._job, nearest.candidate, Candidate)
+            candidate = get_value(self._job, self._stored(nearest), Candidate)
             raise no_fit(candidate.file, candidate.layers, self._target, budget.limits)
         for best in [built[index] for index in order]:
             checked = self._checked(best)
@@ -134,7 +143,7 @@ class _Tune:
         args = CheckArgs(
             self._blob,
             self._target,
-            built.candidate,
+            self._stored(built),
             self._options.keep_input,
             self._model if compares else None,
         )
@@ -146,7 +155,7 @@ class _Tune:
             ours = [each for each in scores if each.scheduled_by == "farm"]
             why = self._why_not_ours or why_vela_won(score, ours, self._budget, self._options.goal)
             self._notes.append(f"Vela's schedule ({score.label}) is kept: {why}.")
-        candidate = get_value(self._job, best.candidate, Candidate)
+        candidate = get_value(self._job, self._stored(best), Candidate)
         facts = BuildFacts(
             footprint=score.footprint,
             reserve_bytes=self._budget.reserve,

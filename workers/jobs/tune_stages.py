@@ -43,6 +43,7 @@ class LoweredArgs(Struct, frozen=True):
 class VelaArgs(LoweredArgs, frozen=True):
     options: VelaOptions
     keep_input: bool
+    stores: bool  # most of Vela's builds lose, and each is as large as the model, so few are stored
 
 
 class CascadeArgs(LoweredArgs, frozen=True):
@@ -71,7 +72,7 @@ class Searched(Struct, frozen=True):
 
 
 class Built(Struct, frozen=True):
-    candidate: str
+    candidate: str | VelaOptions  # a blob, or how to make it again
     score: Score
 
 
@@ -122,7 +123,8 @@ def run_codegen(job: Job, args: CodegenArgs) -> Built:
 
 def run_vela(job: Job, args: VelaArgs) -> Built:
     prepared = get_value(job, args.lowered, Lowered).prepared
-    return _built(job, vela_candidate(prepared, args.target, args.options, args.keep_input))
+    candidate = vela_candidate(prepared, args.target, args.options, args.keep_input)
+    return _built(job, candidate) if args.stores else Built(args.options, candidate.score)
 
 
 def run_check(job: Job, args: CheckArgs) -> Checked:
