@@ -17,6 +17,7 @@ from farm.spec.options import VelaOptions
 from farm.targets import builtin_target
 from workers.pipeline.lower.lift import LOWERING
 from workers.pipeline.lower.regor import run_regor
+from workers.pipeline.lower.regor_compilation import Compilation
 from workers.pipeline.verify.schedule import check_schedule
 from workers.pipeline.verify.verdict import verify
 
@@ -34,7 +35,7 @@ def measure(path: Path, target: str, strategy: str) -> tuple[str, str]:
     start = cpu_seconds()
     verdict = verify(file, source)
     seconds = cpu_seconds() - start
-    schedule = check_schedule(run_regor(source, builtin_target(target), LOWERING).file, file)
+    schedule = check_schedule(Compilation(source, builtin_target(target), LOWERING).file, file)
     checks = {"hazards": verdict.hazards, "reference": verdict.reference, "schedule": schedule}
     line = (
         f"{path.stem:32} {target:14} {strategy:12} {verdict.layers_compared:4}/{verdict.layers:<4} layers, "

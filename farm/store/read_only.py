@@ -48,6 +48,7 @@ def _sqlite_cursor(connection: Any) -> Any:
 
 def _postgresql_cursor(connection: Any) -> Any:
     connection.execute(f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = '{MAX_SECONDS}s'")
+    connection.execute("SET LOCAL cursor_tuple_fraction = 1")  # plan for reading every row, not the first few
     # A server-side cursor takes one SELECT, so no COMMIT can end the read-only transaction.
     return connection.cursor(name="query")
 
