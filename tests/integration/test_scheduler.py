@@ -40,7 +40,7 @@ def commands_of(candidate):
     ]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 422])
 def test_random_graphs_stay_exact_and_within_random_budgets(seed):
     draw, target = random.Random(seed), TARGETS[seed % len(TARGETS)]
     tuner = Tuner(random_model(seed), target, keep_input=draw.random() < 0.2)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from farm.spec.build import Footprint
-from farm.spec.options import Goal, VelaOptions
+from farm.spec.options import Goal, Limits, VelaOptions
 from workers.pipeline.lower.lift import ALIGNMENT
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.front import Point
@@ -58,6 +58,13 @@ def orders(points: Sequence[Point], budget: Budget, goal: Goal, constant_bytes: 
             points, budget, goal, {each: constant_bytes + each.kernels * kernel_bytes for each in points}
         )
     ]
+    if (
+        goal == "cycles"
+        and budget.limits.sram is not None
+        and budget.target.is_sram(budget.target.const_port)
+    ):
+        # The streams count towards the limit, and all of those may come out too long.
+        found += orders(points, budget._replace(limits=Limits()), "sram", constant_bytes)
     if not found:
         nearest = [points[0]]
         if budget.limits.flash is not None:
