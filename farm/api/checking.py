@@ -61,7 +61,11 @@ class Checking(Session):
         samples = [_read(path) for path in inputs]
         named = VerifyInputs(compiled.sha256, tuple((each.name, each.sha256) for each in samples), options)
         blobs = tuple(each.data for each in (compiled, *samples))
-        return self.ask(Request("verify", source, options.accelerator or "", None, named, blobs), Verdict)
+        request = Request("verify", source, options.accelerator or "", None, named, blobs)
+        answer: Verdict | str = self.ask(request, Verdict | str)  # type: ignore[arg-type]
+        if isinstance(answer, str):
+            raise UsageError(answer)
+        return answer
 
     def _stored(self, prefix: str) -> tuple[Model, Model, str]:
         """An artifact, its source and its accelerator."""

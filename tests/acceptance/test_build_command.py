@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sqlalchemy import update
 
@@ -162,6 +163,8 @@ def test_verify_takes_a_file_or_an_id_and_fails_for_the_wrong_source():
     assert farm_json("verify", built["artifact"][:8])["result"] == "pass"
     other = save("other.tflite", autoencoder(seed=1))
     assert "Reference: fail" in farm_cli("verify", built["path"], "--model", other, exit_code=1).stdout
+    np.save("flat.npy", np.zeros(7, np.int8))
+    assert "shape [7]" in farm_cli("verify", built["artifact"], "--input", "flat.npy", exit_code=2).stderr
 
 
 @pytest.mark.parametrize(
