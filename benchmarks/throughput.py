@@ -53,15 +53,16 @@ def cpu_seconds(*roots: psutil.Process) -> float:
 def tunes(models: list[Path]) -> None:
     seconds = []
     for count in (1, 2):
-        with new_cluster() as (cluster, _):
+        with new_cluster() as (cluster, postgres):
             started = cluster.workers(count)
-            start, cpu = time.perf_counter(), cpu_seconds(*started)
+            start, cpu, database = time.perf_counter(), cpu_seconds(*started), cpu_seconds(postgres.process)
             results = cluster.farm.tune(models, "ethos-u55-128")
             seconds.append(time.perf_counter() - start)
             assert all(result.status == "ok" for result in results), [result.error for result in results]
             print(
                 f"{count} workers: {len(results)} tunes, {len(cluster.farm.jobs(results[0].batch))} jobs, "
-                f"{seconds[-1]:.1f} s, {cpu_seconds(*started) - cpu:.1f} s of CPU",
+                f"{seconds[-1]:.1f} s, {cpu_seconds(*started) - cpu:.1f} s of CPU in the workers and "
+                f"{cpu_seconds(postgres.process) - database:.1f} s in the database",
                 flush=True,
             )
     print(f"Two workers give {seconds[0] / seconds[1]:.2f}x the throughput of one.")

@@ -76,14 +76,14 @@ def compare(folder: Path, name: str, every_model: bool) -> None:
     for title, lines in rows.items():
         click.echo(f"\n{title}, on {name}")
         click.echo(
-            f"{'':28}{'Vela':>11}{'tuned':>11}  gain   own    by  {'SRAM':>9}  cycles  flash (of Vela's)"
+            f"{'':30}{'Vela':>12}{'tuned':>12}  gain   own    by  {'SRAM':>10}  cycles  flash (of Vela's)"
         )
         click.echo("\n".join(line for line, _ in lines))
         tuned, own = (
             statistics.geometric_mean(column) for column in zip(*(gain for _, gain in lines), strict=True)
         )
         worse = sum(gain.tuned < 1 for _, gain in lines)
-        click.echo(f"{'geometric mean':50}{tuned:6.3f}{own:6.3f}  worse than Vela: {worse}")
+        click.echo(f"{'geometric mean':54}{tuned:6.3f}{own:6.3f}  worse than Vela: {worse}")
 
 
 def _contests(model: Path, target: Target) -> Iterator[Contest]:
@@ -117,8 +117,8 @@ def _row(result: Result, contest: Contest, target: Target) -> tuple[str, Gain]:
     own = measure(result) if result.scheduled_by == "farm" else min(fitting, default=theirs)
     gain = Gain(theirs / measure(result), theirs / own)
     costs = f"{result.cycles / stock.cycles:8.2f}{result.flash_bytes / stock.footprint.flash_bytes:7.2f}"
-    figures = f"{theirs:11,}{measure(result):11,}{gain.tuned:6.2f}{gain.own:6.2f}"
-    return f"{result.model:28}{figures}  {result.scheduled_by}  {result.sram_bytes:9,}{costs}", gain
+    figures = f"{theirs:12,}{measure(result):12,}{gain.tuned:6.2f}{gain.own:6.2f}"
+    return f"{result.model:30}{figures}  {result.scheduled_by}  {result.sram_bytes:10,}{costs}", gain
 
 
 def _require_checked(result: Result) -> None:

@@ -42,7 +42,11 @@ def select(db: Connection, reference: str | None, model: str | None, target: str
 
 
 def select_one(db: Connection, reference: str | None, model: str | None, target: str | None) -> Entry:
-    first, *others = select(db, reference, model, target)
+    entries = select(db, reference, model, target)
+    if reference is None and len({(entry.model, entry.target) for entry in entries}) == 1:
+        # A build and a tune have different estimators, so neither can be called the better.
+        entries = [max(entries, key=lambda entry: entry.request_id)]
+    first, *others = entries
     if others:
         examples = ", ".join(
             f"{entry.short_id or entry.status} ({entry.model} on {entry.target})"

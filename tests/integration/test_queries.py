@@ -48,6 +48,14 @@ def test_artifacts_filters_and_sorts(built):
     assert "2 builds match" in farm_cli("show", "-t", U55, exit_code=2).stderr
 
 
+def test_show_takes_the_later_of_a_build_and_a_tune(built, farm):
+    light = Model("light", small_model())
+    farm.tune(light, U55)
+    assert farm.show(model="light").entry.cycles_by == "stream"
+    farm.build(light, U55)
+    assert farm.show(model="light").entry.cycles_by == "vela"
+
+
 def test_layers_of_one_artifact_and_the_worst_of_all(built):
     rows = {name: farm_json("layers", built[name].artifact[:8].upper()) for name in ("light", "heavy")}
     assert [(row["index"], row["operator"]) for row in rows["light"]] == [(n, "CONV_2D") for n in range(3)]
