@@ -125,6 +125,13 @@ def test_a_refusal_says_what_the_file_is(message):
         built(REFUSALS[message]())
 
 
+def test_weights_that_are_not_in_the_file_are_refused():
+    model = read_model(KWS)
+    model.main.operators[0].inputs[1].data = None
+    with pytest.raises(ModelError, match="values are not in the file"):
+        load_source(write_model(model))
+
+
 def test_too_many_operators_are_refused_before_they_are_read(monkeypatch):
     assert len(read_model(KWS).main.operators) < MAX_OPERATORS
     monkeypatch.setattr("workers.pipeline.graph.read.MAX_OPERATORS", 5)

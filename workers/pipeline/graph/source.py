@@ -48,6 +48,7 @@ def load_source(file: bytes) -> Model:
         for tensor in subgraph.tensors:
             _check_tensor(tensor)
         _check_operators(subgraph)
+        _check_operands_have_values(subgraph)
     for operator in model.operators():
         called_subgraphs(operator, model)  # refuses an index that leads nowhere
     _check_interface(model.main)
@@ -138,6 +139,18 @@ def _check_operators(subgraph: Subgraph) -> None:
             if not tensor.is_variable and (tensor not in pending or tensor.is_constant):
                 raise damaged(f"{operator.label} writes tensor {tensor.name!r}, which already has a value")
             pending.discard(tensor)
+
+
+def _check_operands_have_values(subgraph: Subgraph) -> None:
+    """Vela would compile a read of whatever lies in the arena. A custom kernel may use one as scratch."""
+    given = {*subgraph.inputs, *(tensor for operator in subgraph.operators for tensor in operator.outputs)}
+    for operator in subgraph.operators:
+        for tensor in operator.inputs if operator.kind != "CUSTOM" else ():
+            if tensor not in given and not (tensor.is_constant or tensor.is_variable) and tensor.nbytes:
+                raise ModelError(
+                    f"{operator.label} reads tensor {tensor.name!r}, whose values are not in the file. "
+                    "Export the model again with its weights inside it, not in external buffers."
+                )
 
 
 def _check_interface(graph: Subgraph) -> None:

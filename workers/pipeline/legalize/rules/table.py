@@ -21,31 +21,10 @@ _EIGHT_BIT = ("int8", "uint8")
 _ELEMENTWISE = {
     *("QUANTIZE", "DEQUANTIZE", "CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"),
     *("ABS", "CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "RSQRT", "SIGN", "SIN", "SQRT", "SQUARE"),
-    *(
-        "ELU",
-        "GELU",
-        "HARD_SWISH",
-        "LEAKY_RELU",
-        "LOGISTIC",
-        "RELU",
-        "RELU6",
-        "RELU_0_TO_1",
-        "RELU_N1_TO_1",
-        "TANH",
-    ),
-    *(
-        "ADD",
-        "ATAN2",
-        "DIV",
-        "FLOOR_DIV",
-        "FLOOR_MOD",
-        "MAXIMUM",
-        "MINIMUM",
-        "MUL",
-        "POW",
-        "SQUARED_DIFFERENCE",
-        "SUB",
-    ),
+    *("ELU", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "TANH"),
+    *("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"),
+    *("ADD", "ATAN2", "DIV", "FLOOR_DIV", "FLOOR_MOD", "MUL", "POW", "SQUARED_DIFFERENCE", "SUB"),
+    *("MAXIMUM", "MINIMUM"),
 }
 
 
