@@ -114,7 +114,8 @@ def has_builds(db: Connection, batch: int) -> bool:
 
 def latest_builds(db: Connection) -> int | None:
     """The latest batch of builds or tunes."""
-    return db.scalar(select(func.max(requests.c.batch_id)).where(_IS_BUILD))
+    batch: int | None = db.scalar(select(func.max(requests.c.batch_id)).where(_IS_BUILD))
+    return batch
 
 
 def unfinished_batches(db: Connection) -> list[int]:

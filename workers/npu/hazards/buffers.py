@@ -36,8 +36,8 @@ def input_block_depth(kernel: Kernel) -> int:
     if not sums_channels(kernel):
         return kernel.block.depth
     if kernel.ifm.element_size == 2:
-        return round_up(min(kernel.ifm.shape.depth, 16), 4)
-    return round_up(min(kernel.ifm.shape.depth, 16 if kernel.weight_format.part_kernel else 32), 8)
+        return int(round_up(min(kernel.ifm.shape.depth, 16), 4))
+    return int(round_up(min(kernel.ifm.shape.depth, 16 if kernel.weight_format.part_kernel else 32), 8))
 
 
 def _shram_needs(kernel: Kernel, accelerator: Accelerator) -> Iterator[tuple[str, int, int]]:
@@ -62,7 +62,7 @@ def _input_banks(kernel: Kernel, accelerator: Accelerator) -> int:
 
     def side(outputs: int, stride: int, taps: int, unit: int) -> int:
         size = (outputs - 1) * stride + min(taps, _SUB_KERNEL) + (window.upscale is Upscale.NEAREST)
-        return round_up((size + 1) // 2 if window.upscale else size, unit)
+        return int(round_up((size + 1) // 2 if window.upscale else size, unit))
 
     height = side(block.height, window.stride_y, window.height, micro_block.height)
     width = side(block.width, window.stride_x, window.width, micro_block.width)
@@ -83,7 +83,7 @@ def _accumulator_banks(kernel: Kernel, accelerator: Accelerator) -> int:
 
 
 def _banks(size: int, granule: int) -> int:
-    return round_up(round_up(size, BANK_SIZE) // BANK_SIZE * _BUFFERS, granule)
+    return int(round_up(round_up(size, BANK_SIZE) // BANK_SIZE * _BUFFERS, granule))
 
 
 def _text(shape: Shape) -> str:

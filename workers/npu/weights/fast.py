@@ -22,4 +22,5 @@ def decompress_fast(stream: bytes) -> Weights:
     palette = [(-1) ** sign.unpack(header) * magnitude.unpack(header) for sign, magnitude in _PALETTE]
     bits = 2 if _SMALL_PALETTE.unpack(header) else 4
     indices = data[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
-    return np.array(palette, np.int16)[indices.ravel()]
+    weights: Weights = np.array(palette, np.int16)[indices.ravel()]
+    return weights

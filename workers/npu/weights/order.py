@@ -157,12 +157,14 @@ class _U55Traversal(_Traversal):
             return np.concatenate([piece.ravel() for piece in pieces])
         inputs = np.arange(self.input_block).reshape(-1, 1, _INPUT_GROUP)
         first = np.concatenate([(outputs + each + inputs).ravel() for each in taps])
-        return np.add.outer(np.arange(0, self.inputs, self.input_block), first).ravel()
+        order: _Order = np.add.outer(np.arange(0, self.inputs, self.input_block), first).ravel()
+        return order
 
     def _taps(self, rows: range, columns: range) -> _Order:
         taps = [y * self.width + x for y in rows for x in columns]
         unit = 4 if self.layout.depthwise else 4 // min(self.layout.ifm_size, 2) if self.part_kernel else 1
-        return np.array(taps + [self.empty_tap] * (-len(taps) % unit)) * self.tap_pitch
+        order: _Order = np.array(taps + [self.empty_tap] * (-len(taps) % unit)) * self.tap_pitch
+        return order
 
 
 class _U85Traversal(_Traversal):
@@ -239,7 +241,8 @@ class _U85Traversal(_Traversal):
             macs = layout.accelerator.macs
             idle = 0 if macs <= 256 and layout.ifm_size == 1 else 2 if macs <= 512 else 6
             rounds = np.hstack([rounds, np.full((len(rounds), idle), self.empty_tap)])
-        return rounds.ravel() * self.tap_pitch
+        order: _Order = rounds.ravel() * self.tap_pitch
+        return order
 
 
 def _traversal(layout: WeightLayout) -> _Traversal:

@@ -58,4 +58,5 @@ def _bytes(bits: int) -> int:
 def _column(records: NDArray[np.uint8], start: int, bits: int) -> NDArray[np.int64]:
     wide = np.zeros((len(records), 8), np.uint8)
     wide[:, : _bytes(bits)] = records[:, start : start + _bytes(bits)]
-    return wide.view("<i8").ravel() & (1 << bits) - 1
+    values: NDArray[np.int64] = wide.view("<i8").ravel() & (1 << bits) - 1
+    return values
