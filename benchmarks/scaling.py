@@ -7,13 +7,12 @@ Memory is that of the largest process. Vela's own command is the first row, as t
 """
 
 import argparse
-import os
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.commands import FARM, VELA, compile_sources, scratch
+from benchmarks.commands import FARM, VELA, compile_sources, scratch, usage_of
 
 MODELS = {
     "tiny": "autoencoder()",
@@ -52,12 +51,8 @@ def generate(model: str) -> bytes:
 
 def measure(name: str, folder: Path) -> str:
     program = {"vela": VELA, "API": sys.executable}.get(name, FARM)
-    command = [program, *shlex.split(COMMANDS[name])]
-    environment = os.environ | {"FARM_DB": "farm.db", "FARM_BROKER": ""}
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, cwd=folder, env=environment, stdout=quiet, stderr=quiet) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    return "failed" if status else f"{usage.ru_utime + usage.ru_stime:.2f} s {usage.ru_maxrss // 1024:5} MiB"
+    usage = usage_of([program, *shlex.split(COMMANDS[name])], folder)
+    return f"{usage.ru_utime + usage.ru_stime:.2f} s {usage.ru_maxrss // 1024:5} MiB" if usage else "failed"
 
 
 def main() -> None:

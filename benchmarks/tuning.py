@@ -8,19 +8,16 @@
 `compare` takes the models marked as the tuning set in the models.csv beside the folder, or else all of them.
 """
 
-import os
 import statistics
-import subprocess
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from subprocess import DEVNULL
 from typing import NamedTuple
 
 import click
 
-from benchmarks.commands import FARM, compile_sources, scratch
+from benchmarks.commands import FARM, compile_sources, scratch, usage_of
 from benchmarks.zoo import zoo_models
 from farm import Farm
 from farm.spec.build import FrontPoint
@@ -184,12 +181,11 @@ def timing(models: Sequence[Path]) -> None:
     compile_sources()
     for model in models:
         with scratch() as folder:
-            command = [FARM, "tune", str(model.absolute()), f"-t{FAMILIES[0]}", "--db=farm.db", "--broker="]
             start = time.perf_counter()
-            with subprocess.Popen(command, cwd=folder, stdout=DEVNULL, stderr=DEVNULL) as process:
-                _, status, usage = os.wait4(process.pid, 0)
-            figures = f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss >> 10} MiB"
-            click.echo(f"{model.stem}: {'failed' if status else figures}")
+            usage = usage_of([FARM, "tune", str(model.absolute()), "-t", FAMILIES[0]], folder)
+            seconds = time.perf_counter() - start
+            figures = f"{seconds:.1f} s, {usage.ru_maxrss >> 10} MiB" if usage else "failed"
+            click.echo(f"{model.stem}: {figures}")
 
 
 if __name__ == "__main__":

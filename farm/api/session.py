@@ -131,8 +131,9 @@ class Session:
 
     def _deliver(self, batch: int, output: PathLike | None) -> list[Result]:
         with self.store.read() as db:
-            results, built = batch_results(db, batch), has_builds(db, batch)
-        if output is not None and built:
+            results = batch_results(db, batch)
+            output = output if output is not None and has_builds(db, batch) else None
+        if output is not None:
             results = write_outputs(self.store, results, Path(output))
         with self.store.write(shared=True) as db:
             batches.watch(db, batch, -1.0)

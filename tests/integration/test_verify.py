@@ -360,7 +360,6 @@ def test_litert_is_kept_from_an_svdf_that_would_corrupt_its_heap():
         Reference(zoo("tflm_keyword_svdf"))
 
 
-@pytest.mark.skipif(not ZOO.exists(), reason="needs the model zoo")
 @pytest.mark.parametrize("ignored", ["MEAN", "UNIDIRECTIONAL_SEQUENCE_LSTM"])
 def test_an_lstm_beside_the_cpu_keeps_its_operands_and_its_state(ignored):
     pytest.importorskip("tflite_micro")

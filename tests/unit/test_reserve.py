@@ -1,7 +1,5 @@
 """The estimate of the runtime's part of the arena, against TensorFlow Lite Micro itself."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
@@ -10,12 +8,11 @@ from examples.builder import ModelBuilder
 from examples.models import keyword_spotter
 from tests.support.builds import stock
 from tests.support.operator_models import operator_model
+from tests.support.zoo import ZOO, needs_zoo
 from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor, constant
 from workers.pipeline.graph.read import read_model
 from workers.pipeline.graph.write import write_model
 from workers.pipeline.reserve import MIN_RESERVE, runtime_bytes
-
-ZOO = Path(__file__).parents[3] / "shared" / "zoo" / "models"
 
 
 def assert_starts_within_the_estimate(file):
@@ -62,7 +59,7 @@ def test_detection_post_processing_is_allowed_for():
     assert MIN_RESERVE < runtime_bytes(Model([Subgraph(inputs, outputs, [operator])])) < whole
 
 
-@pytest.mark.skipif(not ZOO.exists(), reason="needs the model zoo")
+@needs_zoo
 @pytest.mark.parametrize("name", ["tflm_keyword_svdf", "tflm_audio_preprocessor", "tflm_mnist_lstm"])
 def test_state_and_signal_operators_are_allowed_for(name):
     assert_starts_within_the_estimate((ZOO / f"{name}.tflite").read_bytes())

@@ -26,7 +26,7 @@ from workers.jobs.tune_stages import (
 from workers.pipeline.cascade.blocks import BlockRecord
 from workers.pipeline.fit import no_fit, reserve_bytes, shortfall
 from workers.pipeline.tune.budget import Budget
-from workers.pipeline.tune.candidates import Candidate
+from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.checks import objection
 from workers.pipeline.tune.front import Point
 from workers.pipeline.tune.lowering import Lowered
@@ -79,7 +79,8 @@ class _Tune:
         (outcome,) = self._job.gather([self._vela_call(built.candidate, stores=True)])
         again = outcome.value(Built)
         assert again.score == built.score, "Vela gave another build the second time"
-        return self._stored(again)
+        assert isinstance(again.candidate, str)
+        return again.candidate
 
     def _our_builds(self, beside: list[Call]) -> list[Call]:
         """Searches, with Vela's builds `beside` the long stages. Gives the calls that generate the best."""
@@ -128,34 +129,35 @@ class _Tune:
             candidate = get_value(self._job, self._stored(nearest), Candidate)
             raise no_fit(candidate.file, candidate.layers, self._target, budget.limits)
         for best in [built[index] for index in order]:
-            checked = self._checked(best)
+            blob = self._stored(best)
+            checked = self._checked(blob)
             if not (reason := objection(checked.checks, best.score)):
-                self._job.keep(self._build(best, checked, built), self._model, self._target)
+                self._job.keep(self._build(best.score, blob, checked, built), self._model, self._target)
                 return
             objections.append(reason)
             self._notes.append(f"A better build was withheld. {reason}")
             built = [each for each in built if each is not best]
         raise ModelError(f"Every build that fits failed a check, so all are withheld. {objections[0]}")
 
-    def _checked(self, built: Built) -> Checked:
+    def _checked(self, blob: str) -> Checked:
         # The reference kernels have not seen a patched table at work in this build.
         compares = self._options.verify or self._lowered.prepared.patches
         args = CheckArgs(
             self._blob,
             self._target,
-            self._stored(built),
+            blob,
             self._options.keep_input,
             self._model if compares else None,
         )
         return self._job.call("check-candidate", args, Checked)
 
-    def _build(self, best: Built, checked: Checked, built: list[Built]) -> Build:
-        score, scores = best.score, [each.score for each in built]
+    def _build(self, score: Score, blob: str, checked: Checked, built: list[Built]) -> Build:
+        scores = [each.score for each in built]
         if score.scheduled_by == "vela":
             ours = [each for each in scores if each.scheduled_by == "farm"]
             why = self._why_not_ours or why_vela_won(score, ours, self._budget, self._options.goal)
             self._notes.append(f"Vela's schedule ({score.label}) is kept: {why}.")
-        candidate = get_value(self._job, self._stored(best), Candidate)
+        candidate = get_value(self._job, blob, Candidate)
         facts = BuildFacts(
             footprint=score.footprint,
             reserve_bytes=self._budget.reserve,

@@ -13,7 +13,7 @@ from workers.pipeline.reserve import runtime_bytes
 
 
 def reserve_bytes(file: bytes, target: Target, limits: Limits) -> int:
-    """The part of the SRAM limit that is the runtime's. It is the same for every schedule of a model."""
+    """The part of the SRAM limit that is the runtime's. One figure serves every schedule of a model."""
     if not target.is_sram(target.arena_port):
         return 0
     return runtime_bytes(read_model(file)) if limits.reserve is None else limits.reserve

@@ -12,7 +12,6 @@ from workers.npu.commands import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Span,
 from workers.npu.cost.system import ARENA, CONSTANTS
 from workers.npu.decode import decode
 from workers.npu.emit.ranges import bounds
-from workers.npu.payload import unpack_payload
 from workers.npu.rounding import round_up
 from workers.pipeline.graph.compiled import NpuOperator, arena_offsets, is_npu, npu_operators
 from workers.pipeline.graph.model import Tensor
@@ -55,7 +54,7 @@ class _Lifter:
         self._kernel_count = 0
 
     def program(self, keep_input: bool) -> Program:
-        main, payload = self._model.main, unpack_payload(bytes(self._streams[0].payload.data or b""))
+        main, payload = self._model.main, self._streams[0].driver_payload
         if any(is_npu(operator) for graph in self._model.subgraphs[1:] for operator in graph.operators):
             raise CannotLiftError("the NPU also runs a subgraph under control flow")
         if len({bytes(npu.constants.data or b"") for npu in self._streams}) > 1:
@@ -103,7 +102,7 @@ class _Lifter:
 
     def _stream(self, number: int, npu: NpuOperator) -> Iterator[Node]:
         yield self._barrier(npu.inputs, [], starts_stream=True)
-        payload = unpack_payload(bytes(npu.payload.data or b""))
+        payload = npu.driver_payload
         tables: dict[int, Span] = {}  # the source of what was last loaded at each SHRAM address
         for command in decode(payload.commands, payload.accelerator):
             if isinstance(command, Kernel):

@@ -50,9 +50,8 @@ class Rehearsal(Device):
         return self._boundary
 
     def run_cpu(self, operator: Operator) -> list[Array]:
-        if (
-            operator.kind in ALIASING_OPERATORS
-        ):  # these do run, and a repair may have added one to either file
+        # A repair may add these to only one of the files, so they are run, and judged by what reads them.
+        if operator.kind in ALIASING_OPERATORS:
             return [self.arena.read(operator.inputs[0])]
         settings = repr(operator.options and vars(operator.options)), operator.custom_options, operator.name
         for position, tensor in enumerate(operator.inputs):
