@@ -58,18 +58,15 @@ def orders(points: Sequence[Point], budget: Budget, goal: Goal, constant_bytes: 
             points, budget, goal, {each: constant_bytes + each.kernels * kernel_bytes for each in points}
         )
     ]
-    if (
-        goal == "cycles"
-        and budget.limits.sram is not None
-        and budget.target.is_sram(budget.target.const_port)
-    ):
-        # The streams count towards the limit, and all of those may come out too long.
-        found += orders(points, budget._replace(limits=Limits()), "sram", constant_bytes)
     if not found:
         nearest = [points[0]]
         if budget.limits.flash is not None:
             nearest.append(min(points, key=lambda point: point.kernels))
         found = [Order((point.proposal,), (point.fast_bytes,)) for point in nearest]
+    streams_in_sram = budget.target.is_sram(budget.target.const_port)
+    if goal == "cycles" and budget.limits.sram is not None and streams_in_sram:
+        # They count towards the limit, and all of those above may come out too long.
+        found += orders(points, budget._replace(limits=Limits()), "sram", constant_bytes)
     return list(dict.fromkeys(found))
 
 
