@@ -13,7 +13,7 @@ import numpy as np
 
 from examples.models import keyword_spotter, segmenter, upscaler
 from farm import Farm
-from workers.pipeline.graph.read import read_model
+from workers.pipeline.formats.tflite.read import read_model
 
 SMALL = 16 << 10
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from farm.spec.options import BuildOptions, VelaOptions
 from farm.targets import builtin_target
 from workers.pipeline.build import build
-from workers.pipeline.graph.compiled import is_npu
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.lower.regor import run_regor
+from workers.pipeline.formats.tflite.compiled import is_npu
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.vela.regor import run_regor
 
 
 def cpu_operators(file: bytes) -> Counter[str]:

@@ -12,7 +12,7 @@ from farm.spec.options import VelaOptions
 from farm.targets import builtin_target
 from tests.support.reemission import reemission_counts
 from workers.npu.accelerators import ACCELERATORS
-from workers.pipeline.prepare import compile_prepared, prepare
+from workers.pipeline.legalize.prepare import compile_prepared, prepare
 from workers.pipeline.tune.shortlist import STOCK_OPTIONS
 
 TARGETS = [name for name, accelerator in ACCELERATORS.items() if accelerator.family != "u85"]

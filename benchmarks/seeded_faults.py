@@ -20,8 +20,8 @@ from farm.targets import builtin_target
 from tests.support.stream_faults import KINDS, behaviour, outruns_previous_kernel, seed_fault
 from tests.support.tuning import Tuner
 from workers.npu.commands import Dma, Kernel
-from workers.pipeline.lower.lift import LOWERING
-from workers.pipeline.lower.regor import run_regor
+from workers.pipeline.ir.lift import LOWERING
+from workers.pipeline.vela.regor import run_regor
 from workers.pipeline.verify.hazards import check_hazards
 from workers.pipeline.verify.schedule import Origin, check_schedule
 from workers.pipeline.verify.verdict import verify

@@ -18,9 +18,9 @@ from farm.targets import builtin_target
 from workers.npu.decode import decode
 from workers.npu.payload import unpack_payload
 from workers.npu.simulator import simulate
-from workers.pipeline.graph.compiled import NpuOperator, npu_operators
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.lower.regor import run_regor
+from workers.pipeline.formats.tflite.compiled import NpuOperator, npu_operators
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.vela.regor import run_regor
 
 T = TypeVar("T")
 

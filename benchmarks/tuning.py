@@ -26,10 +26,10 @@ from farm.spec.request import Result
 from farm.spec.target import Target
 from farm.targets import named_target
 from workers.npu.cost.stream import estimate_streams
-from workers.pipeline.prepare import prepare, prepare_and_compile
+from workers.pipeline.execute.program import load_program
+from workers.pipeline.legalize.prepare import prepare, prepare_and_compile
 from workers.pipeline.tune.candidates import Score, vela_candidate
 from workers.pipeline.tune.system import system_of
-from workers.pipeline.verify.program import load_program
 
 FAMILIES = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
 CACHES = (64 << 10, 384 << 10)

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from farm.spec.options import VelaOptions
 from farm.targets import builtin_target
-from workers.pipeline.lower.lift import LOWERING
-from workers.pipeline.lower.regor import run_regor
-from workers.pipeline.lower.regor_compilation import Compilation
+from workers.pipeline.ir.lift import LOWERING
+from workers.pipeline.vela.compilation import Compilation
+from workers.pipeline.vela.regor import run_regor
 from workers.pipeline.verify.schedule import check_schedule
 from workers.pipeline.verify.verdict import verify
 

@@ -6,8 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from workers.pipeline.graph.model import Model, Operator, Quantization, Signature, Subgraph, Tensor, constant
-from workers.pipeline.graph.write import write_model
+from workers.pipeline.formats.tflite.graph import (
+    Model,
+    Operator,
+    Quantization,
+    Signature,
+    Subgraph,
+    Tensor,
+    constant,
+)
+from workers.pipeline.formats.tflite.write import write_model
 
 Array = NDArray[Any]
 

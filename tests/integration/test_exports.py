@@ -16,9 +16,9 @@ from farm.targets import vela_target
 from tests.support.builds import edited, stock
 from tests.support.cluster import farm_cli, farm_json
 from tests.support.sweeps import HOSTILE_NAMES, program, small_model, write_manifest
-from workers.pipeline.export.interface import describe
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.verify.reference import Reference
+from workers.pipeline.execute.reference import Reference
+from workers.pipeline.export import describe
+from workers.pipeline.formats.tflite.read import read_model
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 

@@ -14,9 +14,9 @@ from farm.targets import builtin_target
 from tests.support.random_graphs import random_model
 from tests.support.tuning import Tuner
 from workers.npu.commands import Dma, Kernel
+from workers.pipeline.execute.program import load_program
 from workers.pipeline.tune.candidates import vela_candidate
 from workers.pipeline.verify.hazards import overwrites_input
-from workers.pipeline.verify.program import load_program
 
 SIZES = ("u55-32", "u55-64", "u55-128", "u55-256", "u65-256", "u65-512")
 TARGETS = [builtin_target(f"ethos-{size}") for size in SIZES]

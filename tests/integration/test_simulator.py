@@ -16,7 +16,7 @@ from workers.npu.errors import NpuError, StreamError
 from workers.npu.payload import pack_payload
 from workers.npu.registers import REGISTERS
 from workers.npu.simulator import simulate
-from workers.pipeline.verify.reference import run_model
+from workers.pipeline.execute.reference import run_model
 
 FAMILIES = ["ethos-u55-128", "ethos-u65-512", "ethos-u85-256"]
 

@@ -11,8 +11,8 @@ from farm.spec.request import Model
 from farm.store.schema import open_store
 from farm.store.tables import block_configs
 from tests.support.zoo import ZOO, needs_zoo
+from workers.pipeline.execute.program import load_program
 from workers.pipeline.verify.hazards import overwrites_input
-from workers.pipeline.verify.program import load_program
 
 U55 = "ethos-u55-128"
 

@@ -16,14 +16,14 @@ from tests.support.operator_models import operator_model
 from tests.support.stream_faults import Patcher
 from tests.support.zoo import ZOO
 from workers.pipeline.build import build
-from workers.pipeline.graph.compiled import arena_offsets
-from workers.pipeline.graph.model import Operator, Subgraph, Tensor, constant
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.graph.write import write_model
-from workers.pipeline.verify.device import Device
-from workers.pipeline.verify.program import load_program
-from workers.pipeline.verify.reference import CannotRunError, Reference, run_model
-from workers.pipeline.verify.samples import TensorSpec, seeded_samples
+from workers.pipeline.execute.device import Device
+from workers.pipeline.execute.program import load_program
+from workers.pipeline.execute.reference import CannotRunError, Reference, run_model
+from workers.pipeline.execute.samples import TensorSpec, seeded_samples
+from workers.pipeline.formats.tflite.compiled import arena_offsets
+from workers.pipeline.formats.tflite.graph import Operator, Subgraph, Tensor, constant
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.verify.verdict import verify
 
 

@@ -5,11 +5,11 @@ from functools import cache
 from examples.models import EXAMPLES
 from farm.spec.options import VelaOptions
 from farm.targets import builtin_target
-from workers.pipeline.graph.compiled import arena_offsets, set_arena_offsets
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.graph.write import write_model
-from workers.pipeline.lower.lift import LOWERING
-from workers.pipeline.lower.regor import run_regor
+from workers.pipeline.formats.tflite.compiled import arena_offsets, set_arena_offsets
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.ir.lift import LOWERING
+from workers.pipeline.vela.regor import run_regor
 
 FAMILIES = ("ethos-u55-128", "ethos-u65-512", "ethos-u85-256")
 PERFORMANCE, SIZE = VelaOptions(), VelaOptions(optimise="Size")

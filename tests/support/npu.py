@@ -8,9 +8,9 @@ from workers.npu.commands import Kernel
 from workers.npu.decode import decode
 from workers.npu.payload import unpack_payload
 from workers.npu.simulator import simulate
-from workers.pipeline.graph.compiled import arena_offsets, npu_operators
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.lower.regor import run_regor
+from workers.pipeline.formats.tflite.compiled import arena_offsets, npu_operators
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.vela.regor import run_regor
 
 
 class NpuProgram:

@@ -9,7 +9,7 @@ from workers.npu.decode import decode
 from workers.npu.emit.blockdep import Backing, blockdep
 from workers.npu.emit.ranges import bounds
 from workers.npu.emit.stream import emit
-from workers.pipeline.verify.program import load_program
+from workers.pipeline.execute.program import load_program
 
 SHRAM_REGISTERS = ("IFM_IB_END", "IFM2_IB_START", "AB_START")
 

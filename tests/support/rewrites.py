@@ -7,11 +7,11 @@ from examples.builder import ModelBuilder
 from farm.spec.options import BuildOptions
 from farm.targets import builtin_target
 from workers.pipeline.build import build
-from workers.pipeline.graph.model import Quantization
-from workers.pipeline.graph.read import read_model
+from workers.pipeline.execute.reference import run_model
+from workers.pipeline.execute.samples import TensorSpec, seeded_samples
+from workers.pipeline.formats.tflite.graph import Quantization
+from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.legalize.exactness import simulate
-from workers.pipeline.verify.reference import run_model
-from workers.pipeline.verify.samples import TensorSpec, seeded_samples
 
 U55 = "ethos-u55-128"
 FAMILIES = (U55, "ethos-u65-256", "ethos-u85-256")

@@ -13,9 +13,9 @@ from workers.npu.errors import NpuError
 from workers.npu.registers import REGISTERS
 from workers.npu.weights.order import WeightLayout
 from workers.npu.weights.scales import RECORD_SIZE
-from workers.pipeline.verify.device import Device, Watcher
-from workers.pipeline.verify.program import load_program
-from workers.pipeline.verify.samples import TensorSpec, seeded_samples
+from workers.pipeline.execute.device import Device, Watcher
+from workers.pipeline.execute.program import load_program
+from workers.pipeline.execute.samples import TensorSpec, seeded_samples
 
 KINDS = ("weight", "bias", "scale", "address", "padding", "wait", "blockdep")
 _ADDRESSES = ("IFM_BASE0", "IFM_BASE2", "IFM2_BASE0", "OFM_BASE0", "OFM_BASE2", "DMA0_SRC", "DMA0_DST")

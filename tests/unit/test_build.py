@@ -16,14 +16,14 @@ from farm.targets import builtin_target
 from tests.support.rewrites import FAMILIES, U55, built
 from tests.support.zoo import SHARED
 from workers.npu.commands import Kind
-from workers.pipeline import prepare
 from workers.pipeline.build import check
-from workers.pipeline.graph.model import ABSENT, Operator, Subgraph
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.graph.write import write_model
-from workers.pipeline.lower.regor import run_regor
+from workers.pipeline.execute.program import load_program
+from workers.pipeline.formats.tflite.graph import ABSENT, Operator, Subgraph
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.legalize import prepare
+from workers.pipeline.vela.regor import run_regor
 from workers.pipeline.verify.hazards import overwrites_input
-from workers.pipeline.verify.program import load_program
 
 RESNET = resnet()
 

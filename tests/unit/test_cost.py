@@ -15,7 +15,7 @@ from workers.npu.commands import Dma, DmaSide, Span, Wait
 from workers.npu.cost.kernels import kernel_costs
 from workers.npu.cost.stream import estimate_streams
 from workers.npu.cost.timeline import START_CYCLES
-from workers.pipeline.prepare import prepare_and_compile
+from workers.pipeline.legalize.prepare import prepare_and_compile
 from workers.pipeline.tune.candidates import vela_candidate
 from workers.pipeline.tune.system import system_of
 

@@ -13,7 +13,7 @@ from workers.npu.accelerators import ACCELERATORS, Shape
 from workers.npu.commands import Dma, DmaSide, Wait
 from workers.npu.decode import decode
 from workers.npu.emit.stream import emit
-from workers.pipeline.prepare import prepare_and_compile
+from workers.pipeline.legalize.prepare import prepare_and_compile
 
 TARGETS = [name for name, accelerator in ACCELERATORS.items() if accelerator.family != "u85"]
 

@@ -11,12 +11,17 @@ from farm.spec.options import VelaOptions
 from farm.spec.partition import MAX_MODEL_BYTES
 from farm.targets import builtin_target
 from tests.support.rewrites import U55, built
-from workers.pipeline.graph.compiled import arena_offsets, footprint, npu_operators, set_arena_offsets
-from workers.pipeline.graph.model import Operator
-from workers.pipeline.graph.read import MAX_OPERATORS, read_model
-from workers.pipeline.graph.source import load_source
-from workers.pipeline.graph.write import write_model
-from workers.pipeline.lower.regor import run_regor
+from workers.pipeline.formats.tflite.compiled import (
+    arena_offsets,
+    footprint,
+    npu_operators,
+    set_arena_offsets,
+)
+from workers.pipeline.formats.tflite.graph import Operator
+from workers.pipeline.formats.tflite.read import MAX_OPERATORS, read_model
+from workers.pipeline.formats.tflite.source import load_source
+from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.vela.regor import run_regor
 
 KWS = keyword_spotter()
 
@@ -134,7 +139,7 @@ def test_weights_that_are_not_in_the_file_are_refused():
 
 def test_too_many_operators_are_refused_before_they_are_read(monkeypatch):
     assert len(read_model(KWS).main.operators) < MAX_OPERATORS
-    monkeypatch.setattr("workers.pipeline.graph.read.MAX_OPERATORS", 5)
+    monkeypatch.setattr("workers.pipeline.formats.tflite.read.MAX_OPERATORS", 5)
     with pytest.raises(ModelError, match="13 operators; the limit is 5"):
         read_model(KWS)
 

@@ -15,9 +15,9 @@ from workers.npu.commands import Dma, DmaSide, FeatureMap, Kernel, Storage, Wait
 from workers.npu.hazards.access import Box, map_accesses, overlap
 from workers.npu.hazards.check import find_hazards
 from workers.npu.hazards.memory import DEFINED
-from workers.pipeline.graph.compiled import ARENA_PLAN, npu_operators
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.graph.write import write_model
+from workers.pipeline.formats.tflite.compiled import ARENA_PLAN, npu_operators
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.verify.hazards import check_hazards, overwrites_input
 
 U55 = ACCELERATORS["ethos-u55-128"]

@@ -18,16 +18,16 @@ from tests.support.rewrites import (
     built,
     rules_used,
 )
-from workers.pipeline.graph.compiled import ARENA_PLAN, arena_offsets
-from workers.pipeline.graph.model import Operator, Quantization
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.graph.write import write_model
+from workers.pipeline.execute.reference import run_model
+from workers.pipeline.formats.tflite.compiled import ARENA_PLAN, arena_offsets
+from workers.pipeline.formats.tflite.graph import Operator, Quantization
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.legalize import improve
 from workers.pipeline.legalize.exactness import simulate
+from workers.pipeline.legalize.prepare import compile_prepared, prepare
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Rule
-from workers.pipeline.prepare import compile_prepared, prepare
-from workers.pipeline.verify.reference import run_model
 
 
 def fates(result):

@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.rewrites import U55, Sketch, assert_exact_on_npu, rules_used
-from workers.pipeline.graph.model import ABSENT, Quantization
+from workers.pipeline.formats.tflite.graph import ABSENT, Quantization
 from workers.pipeline.legalize.rules import RULES
 
 EIGHT_BIT = ("int8", "uint8")

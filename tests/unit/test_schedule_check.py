@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.builds import FAMILIES, PERFORMANCE, SIZE, edited, lowering, stock
 from tests.support.stream_faults import Patcher, behaviour, seed_fault
+from workers.pipeline.execute.program import load_program
 from workers.pipeline.verify.hazards import check_hazards
-from workers.pipeline.verify.program import load_program
 from workers.pipeline.verify.schedule import Origin, check_schedule
 
 

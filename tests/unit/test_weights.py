@@ -18,7 +18,7 @@ from workers.npu.weights.codec import WeightReader, encode_scale_streams, encode
 from workers.npu.weights.decompressor import Decompressor
 from workers.npu.weights.order import WeightLayout
 from workers.npu.weights.scales import Scales, decode_scales
-from workers.pipeline.graph.read import read_model
+from workers.pipeline.formats.tflite.read import read_model
 
 U55_AND_U65 = [each for each in ACCELERATORS.values() if each.family != "u85"]
 SMALL = WeightLayout(U55_AND_U65[2], (16, 3, 3, 16), False, WeightFormat(), 1, (1, 1), (1, 1), 16, 8)

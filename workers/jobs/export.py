@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from farm.spec.export import Exported, ExportOptions
 from farm.spec.request import ModelArgs
 from workers.jobs.context import Job
-from workers.pipeline.export.interface import describe, refuse_if_not_for_micro
-from workers.pipeline.export.raw import raw_format
+from workers.pipeline.export import describe, refuse_if_not_for_micro
+from workers.pipeline.formats.raw import raw_format
 
 
 def run(job: Job, args: ModelArgs[ExportOptions]) -> Exported:

@@ -6,9 +6,9 @@ from farm.spec.options import BuildOptions, VelaOptions
 from farm.spec.partition import Partition
 from farm.spec.target import Target
 from farm.spec.verdict import VerifyOptions
-from workers.pipeline.fit import fits, reserve_bytes
-from workers.pipeline.prepare import Prepared, prepare_and_compile
-from workers.pipeline.squeeze import Squeeze
+from workers.pipeline.legalize.prepare import Prepared, prepare_and_compile
+from workers.pipeline.tune.limits import fits, reserve_bytes
+from workers.pipeline.tune.squeeze import Squeeze
 
 _NOT_RESCHEDULED = Check("skipped", "the schedule is Vela's own")
 _NOT_ASKED = Check("skipped", "a plain build is not simulated; use --verify")

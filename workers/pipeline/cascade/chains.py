@@ -9,7 +9,7 @@ from workers.npu.cost.system import System
 from workers.pipeline.cascade.folding import Fold, Slots, fold, reached, remaining
 from workers.pipeline.cascade.storage import compacts_freely
 from workers.pipeline.cascade.stripes import Accesses, Interleaving, Run, StripeConfig
-from workers.pipeline.lower.parts import Integers, Part, Program
+from workers.pipeline.ir.parts import Integers, Part, Program
 
 
 class Sweep(NamedTuple):

@@ -6,8 +6,8 @@ import numpy as np
 
 from workers.npu.rounding import Numbers, round_up
 from workers.pipeline.cascade.stripes import Accesses
-from workers.pipeline.lower.lift import ALIGNMENT
-from workers.pipeline.lower.parts import Buffer, Integers
+from workers.pipeline.ir.lift import ALIGNMENT
+from workers.pipeline.ir.parts import Buffer, Integers
 
 
 class Ring(NamedTuple):

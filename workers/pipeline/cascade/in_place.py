@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from workers.npu.commands import FeatureMap, Kind, Window
 from workers.npu.emit.ranges import runs_in_address_order
-from workers.pipeline.lower.parts import CONSTANT, Barrier, Node, Part, Program
+from workers.pipeline.ir.parts import CONSTANT, Barrier, Node, Part, Program
 
 
 def merged_in_place(program: Program, merge_pinned: bool) -> Program:

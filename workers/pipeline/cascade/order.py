@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from itertools import groupby
 
-from workers.pipeline.lower.parts import Node, Part, Program
+from workers.pipeline.ir.parts import Node, Part, Program
 
 _Operator = list[Node]  # the Parts of one source operator, or a Barrier
 

@@ -17,7 +17,7 @@ from workers.pipeline.cascade.folding import compacted
 from workers.pipeline.cascade.pricing import Piece, Pricer, Prices
 from workers.pipeline.cascade.storage import Storage, folded_storage, sites_of, whole_storage
 from workers.pipeline.cascade.stripes import StripeConfig
-from workers.pipeline.lower.parts import Part, Program
+from workers.pipeline.ir.parts import Part, Program
 
 # A striped plan holds a Part's weights in fast memory if that saves this many times the cost of the copy.
 HOLD_THRESHOLDS = (float("inf"), 12.0, 2.5, -0.02)

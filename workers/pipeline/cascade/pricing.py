@@ -19,7 +19,7 @@ from workers.pipeline.cascade.blocks import (
     signature_of,
 )
 from workers.pipeline.cascade.weights import WeightProfiles, expected_bytes, shared_streams
-from workers.pipeline.lower.parts import Part, Program
+from workers.pipeline.ir.parts import Part, Program
 
 Sites = tuple[Site, Site, Site]
 _SLICE_COMMAND_BYTES = 64

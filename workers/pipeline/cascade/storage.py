@@ -7,8 +7,8 @@ from workers.npu.cost.kernels import Site
 from workers.npu.cost.system import ARENA, CACHE, CONSTANTS, System
 from workers.npu.rounding import round_up
 from workers.pipeline.cascade.folding import Fold, Slots, compacted
-from workers.pipeline.lower.lift import ALIGNMENT
-from workers.pipeline.lower.parts import CONSTANT, Buffer, Part, Program
+from workers.pipeline.ir.lift import ALIGNMENT
+from workers.pipeline.ir.parts import CONSTANT, Buffer, Part, Program
 
 NO_SAVING = 1 << 40
 _SHORTEST_RUN = 8  # bytes that the NPU takes from an NHWC pixel at once

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.pipeline.lower.parts import Buffer, Integers, Part
+from workers.pipeline.ir.parts import Buffer, Integers, Part
 
 _NEVER = 1 << 40
 

@@ -19,7 +19,7 @@ from workers.npu.weights.codec import (
     encode_weight_streams,
 )
 from workers.npu.weights.order import WeightLayout
-from workers.pipeline.lower.parts import Part, Program
+from workers.pipeline.ir.parts import Part, Program
 
 # By the number of a Part that can be sliced: the encoded bytes before each group of channels, and in all.
 WeightProfiles = dict[int, list[int]]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.pipeline.codegen.liveness import Life
-from workers.pipeline.lower.lift import ALIGNMENT
+from workers.pipeline.ir.lift import ALIGNMENT
 
 _LOOKS_PER_MOVE = 400  # at neighbours: where many buffers live at once, moves are dearer and fewer are made
 

@@ -12,8 +12,8 @@ from workers.pipeline.cascade.weights import Encoded, Slice
 from workers.pipeline.codegen.schedule import Step
 from workers.pipeline.codegen.tables import TableLoad
 from workers.pipeline.codegen.transfers import Load, TransferPlanner, Transfers
-from workers.pipeline.lower.lift import ALIGNMENT
-from workers.pipeline.lower.parts import CONSTANT, Barrier, Program
+from workers.pipeline.ir.lift import ALIGNMENT
+from workers.pipeline.ir.parts import CONSTANT, Barrier, Program
 
 
 class Constants:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from workers.pipeline.codegen.memory_map import Boxes
-from workers.pipeline.lower.lift import ALIGNMENT
+from workers.pipeline.ir.lift import ALIGNMENT
 
 
 class FreeSpace:

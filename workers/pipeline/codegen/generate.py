@@ -17,7 +17,7 @@ from workers.pipeline.codegen.memory_map import Addresses, MemoryMap, buffers_of
 from workers.pipeline.codegen.package import package
 from workers.pipeline.codegen.schedule import Outline, Schedule, Step, schedule_of
 from workers.pipeline.codegen.transfers import TransferPlanner
-from workers.pipeline.lower.parts import Part
+from workers.pipeline.ir.parts import Part
 
 
 class Proposal(Struct, frozen=True):

@@ -9,7 +9,7 @@ from workers.npu.emit.ranges import channel_offset
 from workers.pipeline.cascade.folding import Ring, Slots, compacted
 from workers.pipeline.cascade.storage import Storage
 from workers.pipeline.codegen.schedule import Schedule, Step
-from workers.pipeline.lower.parts import CONSTANT, Barrier, Buffer, Program, Rows
+from workers.pipeline.ir.parts import CONSTANT, Barrier, Buffer, Program, Rows
 
 
 def kernels_of(schedule: Schedule, addresses: dict[int, int], program: Program) -> dict[int, Kernel]:

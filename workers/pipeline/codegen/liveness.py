@@ -9,7 +9,7 @@ from workers.pipeline.cascade.folding import Slots, compacted, reached, remainin
 from workers.pipeline.cascade.storage import Storage
 from workers.pipeline.cascade.stripes import Accesses, in_order
 from workers.pipeline.codegen.schedule import Schedule, Step
-from workers.pipeline.lower.parts import Barrier, Buffer, Integers, Program
+from workers.pipeline.ir.parts import Barrier, Buffer, Integers, Program
 
 _EMPTY = 1 << 40  # an idle buffer is live from this address down to its negative
 

@@ -9,7 +9,7 @@ from workers.npu.cost.system import ARENA, System
 from workers.pipeline.codegen.allocate import live_bytes, peak_of
 from workers.pipeline.codegen.liveness import Life, steady_life, tensor_lives
 from workers.pipeline.codegen.schedule import Schedule
-from workers.pipeline.lower.parts import Integers, Program
+from workers.pipeline.ir.parts import Integers, Program
 
 Addresses = dict[int, list[int]]  # for each region, in the order of its buffers
 

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from workers.npu.cost.system import ARENA, CACHE
 from workers.npu.payload import pack_payload
-from workers.pipeline.graph.compiled import npu_operators, set_arena_offsets
-from workers.pipeline.graph.model import Tensor
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.graph.write import write_model
-from workers.pipeline.lower.parts import Program
+from workers.pipeline.formats.tflite.compiled import npu_operators, set_arena_offsets
+from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.ir.parts import Program
 
 
 def package(

@@ -11,7 +11,7 @@ from workers.pipeline.cascade.plans import Plan, holds_weights
 from workers.pipeline.cascade.pricing import Piece, Pricer, Prices
 from workers.pipeline.cascade.storage import Storage, folded_storage, sites_of, whole_storage
 from workers.pipeline.cascade.weights import Slice
-from workers.pipeline.lower.parts import Barrier, Part
+from workers.pipeline.ir.parts import Barrier, Part
 
 
 class Step(NamedTuple):

@@ -20,7 +20,7 @@ from workers.pipeline.codegen.memory_map import MemoryMap
 from workers.pipeline.codegen.schedule import Schedule, Step
 from workers.pipeline.codegen.tables import TableLoad, table_loads
 from workers.pipeline.codegen.weight_loads import WeightLoad, weight_loads
-from workers.pipeline.lower.parts import Barrier
+from workers.pipeline.ir.parts import Barrier
 
 _DMA_COMMAND_BYTES = 28
 _FURTHEST_AHEAD = 2000  # steps

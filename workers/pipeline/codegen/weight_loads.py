@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from workers.pipeline.cascade.weights import Slice
 from workers.pipeline.codegen.free_space import FreeSpace
 from workers.pipeline.codegen.schedule import Schedule
-from workers.pipeline.lower.parts import Barrier, Part
+from workers.pipeline.ir.parts import Barrier, Part
 
 
 @dataclass(eq=False)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from farm.spec.errors import ModelError
-from workers.pipeline.graph.flow import live_operators
-from workers.pipeline.graph.model import Model, Operator
-from workers.pipeline.graph.write import write_model
+from workers.pipeline.formats.tflite.flow import live_operators
+from workers.pipeline.formats.tflite.graph import Model, Operator
+from workers.pipeline.formats.tflite.write import write_model
 
 
 class TablePatch(Struct, frozen=True):

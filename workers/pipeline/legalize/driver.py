@@ -5,8 +5,8 @@ The modules that run kernels are imported only by a model that needs them.
 
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
-from workers.pipeline.graph.flow import is_edge_conversion
-from workers.pipeline.graph.model import Operator
+from workers.pipeline.formats.tflite.flow import is_edge_conversion
+from workers.pipeline.formats.tflite.graph import Operator
 from workers.pipeline.legalize.draft import Draft
 from workers.pipeline.legalize.int_io import use_integer_edges
 from workers.pipeline.legalize.repairs import (
@@ -15,7 +15,7 @@ from workers.pipeline.legalize.repairs import (
     drop_stale_plan,
     note_unreadable_names,
 )
-from workers.pipeline.partition.trial import Trial
+from workers.pipeline.vela.trial import Trial
 
 
 def legalize(draft: Draft, file: bytes, target: Target, vela: VelaOptions, int_io: bool) -> Trial:
@@ -25,7 +25,7 @@ def legalize(draft: Draft, file: bytes, target: Target, vela: VelaOptions, int_i
     """
     drop_stale_plan(draft)
     if any(map(_misstates_size, draft.model.main.operators)):
-        from workers.pipeline.legalize.folding import Folding
+        from workers.pipeline.legalize.constant_folding import Folding
 
         if Folding(draft.model.main).apply(draft):
             draft.notes.append("Worked out the shapes that the file leaves open, with the batch size pinned.")

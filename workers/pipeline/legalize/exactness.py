@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from workers.npu.errors import NpuError
-from workers.pipeline.graph.model import Model, Subgraph, Tensor
-from workers.pipeline.graph.write import write_model
-from workers.pipeline.verify.device import Device
-from workers.pipeline.verify.program import load_program
-from workers.pipeline.verify.reference import CannotRunError, run_model
-from workers.pipeline.verify.samples import Array, Sample, TensorSpec, extreme_samples, random_sample
+from workers.pipeline.execute.device import Device
+from workers.pipeline.execute.program import load_program
+from workers.pipeline.execute.reference import CannotRunError, run_model
+from workers.pipeline.execute.samples import Array, Sample, TensorSpec, extreme_samples, random_sample
+from workers.pipeline.formats.tflite.graph import Model, Subgraph, Tensor
+from workers.pipeline.formats.tflite.write import write_model
 
 # Enough random values to meet a rounding that differs in one case out of thousands.
 _RANDOM_VALUES = 1 << 15

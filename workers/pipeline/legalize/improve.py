@@ -6,16 +6,16 @@ from functools import partial
 from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
-from workers.pipeline.graph.flow import region
-from workers.pipeline.graph.model import Operator
+from workers.pipeline.formats.tflite.flow import region
+from workers.pipeline.formats.tflite.graph import Operator
+from workers.pipeline.legalize.constant_folding import Folding
 from workers.pipeline.legalize.draft import Draft, apply_patches
 from workers.pipeline.legalize.exactness import same_when_simulated
-from workers.pipeline.legalize.folding import Folding
 from workers.pipeline.legalize.rewriting import Rewriter
 from workers.pipeline.legalize.rules import RULES, table
 from workers.pipeline.legalize.seams import seams
-from workers.pipeline.lower.regor import RegorError
-from workers.pipeline.partition.trial import Trial
+from workers.pipeline.vela.regor import RegorError
+from workers.pipeline.vela.trial import Trial
 
 
 class Improver:

@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike
 
 from farm.spec.errors import ModelError
-from workers.pipeline.graph.model import Operator, Quantization, Tensor, constant
+from workers.pipeline.formats.tflite.graph import Operator, Quantization, Tensor, constant
 from workers.pipeline.legalize.rule import Rewrite
 
 MAX_PARTS = 1024  # of a concatenation: each is an NPU operation, and takes flash

@@ -8,10 +8,12 @@ from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.npu.errors import NpuError
-from workers.pipeline.graph.compiled import npu_operators
-from workers.pipeline.graph.flow import producers, region
-from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
-from workers.pipeline.graph.write import write_model
+from workers.pipeline.execute.reference import CannotRunError
+from workers.pipeline.execute.samples import Array, Sample, TensorSpec, random_sample
+from workers.pipeline.formats.tflite.compiled import npu_operators
+from workers.pipeline.formats.tflite.flow import producers, region
+from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor
+from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.legalize.draft import Draft, TablePatch, apply_patches
 from workers.pipeline.legalize.exactness import (
     every_value,
@@ -21,10 +23,8 @@ from workers.pipeline.legalize.exactness import (
     simulate,
 )
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
-from workers.pipeline.partition.reasons import Refusals
-from workers.pipeline.partition.trial import Trial
-from workers.pipeline.verify.reference import CannotRunError
-from workers.pipeline.verify.samples import Array, Sample, TensorSpec, random_sample
+from workers.pipeline.vela.reasons import Refusals
+from workers.pipeline.vela.trial import Trial
 
 _MAX_PIECE = 64  # operators
 _TABLE_BYTES = 256

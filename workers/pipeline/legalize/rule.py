@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from workers.pipeline.graph.model import Operator, Tensor
+from workers.pipeline.formats.tflite.graph import Operator, Tensor
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ that is right on its own is simulated once more, together with all that it could
 from collections import defaultdict
 from itertools import permutations
 
-from workers.pipeline.graph.flow import producers, region
-from workers.pipeline.graph.model import Operator, Subgraph
+from workers.pipeline.formats.tflite.flow import producers, region
+from workers.pipeline.formats.tflite.graph import Operator, Subgraph
 from workers.pipeline.legalize.draft import Draft
-from workers.pipeline.partition.miscompiles import VIEWS
+from workers.pipeline.vela.miscompiles import VIEWS
 
 _MOVES = (*VIEWS, "CONCATENATION", "PACK", "PAD", "TRANSPOSE")
 

@@ -17,15 +17,15 @@ from workers.npu.cost.stream import Estimate, estimate_streams
 from workers.npu.workload import mac_count
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.codegen.generate import generate
-from workers.pipeline.graph.compiled import footprint
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.graph.write import write_model
-from workers.pipeline.prepare import Prepared, VelaBuild, compile_prepared
+from workers.pipeline.execute.program import load_program
+from workers.pipeline.formats.tflite.compiled import footprint
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
 from workers.pipeline.tune.front import Front
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.tune.system import can_reschedule, system_of
-from workers.pipeline.verify.program import load_program
 from workers.pipeline.verify.schedule import Origin
 
 _WORD = 4

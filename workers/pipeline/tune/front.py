@@ -17,8 +17,8 @@ from workers.pipeline.codegen.fitting import Effort, Fitted, fit
 from workers.pipeline.codegen.generate import Proposal, transfer_planner
 from workers.pipeline.codegen.schedule import Outline
 from workers.pipeline.codegen.transfers import TransferPlanner
-from workers.pipeline.lower.lift import ALIGNMENT
-from workers.pipeline.lower.parts import Part
+from workers.pipeline.ir.lift import ALIGNMENT
+from workers.pipeline.ir.parts import Part
 
 _BUDGETS = 20
 _FEWEST_BUDGETS = 4

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from farm.spec.build import Footprint
 from farm.spec.options import Goal, Limits, VelaOptions
-from workers.pipeline.lower.lift import ALIGNMENT
+from workers.pipeline.ir.lift import ALIGNMENT
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.front import Point
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.npu.commands import Kernel
-from workers.pipeline.graph.flow import live_operators, producers
-from workers.pipeline.graph.model import Operator, Subgraph, Tensor
-from workers.pipeline.verify.cpu import LSTM
-from workers.pipeline.verify.device import Watcher
+from workers.pipeline.execute.cpu import LSTM
+from workers.pipeline.execute.device import Watcher
+from workers.pipeline.execute.program import is_copy
+from workers.pipeline.execute.samples import Array
+from workers.pipeline.formats.tflite.flow import live_operators, producers
+from workers.pipeline.formats.tflite.graph import Operator, Subgraph, Tensor
 from workers.pipeline.verify.finder import Finder, Hints, Match, distance
-from workers.pipeline.verify.program import is_copy
-from workers.pipeline.verify.samples import Array
 
 # The largest errors that agree, in quantisation steps.
 ROUNDING_ERROR = 1  # of an operator that was given the reference's own inputs

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.pipeline.verify.samples import Array
+from workers.pipeline.execute.samples import Array
 
 _PROBED_COLUMNS = 8
 _MOST_PLACES = 64  # that are tried in one tensor

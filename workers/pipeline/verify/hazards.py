@@ -15,11 +15,11 @@ from workers.npu.hazards.check import find_hazards
 from workers.npu.hazards.layout import ALIGNMENT
 from workers.npu.hazards.memory import DEFINED, WRITTEN
 from workers.npu.hazards.operation import stream_writes
-from workers.pipeline.graph.compiled import SCRATCH
-from workers.pipeline.graph.flow import called_subgraphs
-from workers.pipeline.graph.model import Operator, Subgraph, Tensor
-from workers.pipeline.verify.arena import ALIASING_OPERATORS, Arena
-from workers.pipeline.verify.program import Program, Stream, check_from_error, load_program
+from workers.pipeline.execute.arena import ALIASING_OPERATORS, Arena
+from workers.pipeline.execute.program import Program, Stream, check_from_error, load_program
+from workers.pipeline.formats.tflite.compiled import SCRATCH
+from workers.pipeline.formats.tflite.flow import called_subgraphs
+from workers.pipeline.formats.tflite.graph import Operator, Subgraph, Tensor
 
 _SHOWN = 3
 _OPERANDS_WITH_BASE_ADDRESSES = 5  # the driver is given eight, and the first three are the memories

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from workers.pipeline.graph.model import Operator, Tensor
-from workers.pipeline.verify.arena import ALIASING_OPERATORS
-from workers.pipeline.verify.cpu import stand_in
-from workers.pipeline.verify.device import Device, Watcher
-from workers.pipeline.verify.program import Program
-from workers.pipeline.verify.samples import Array, TensorSpec, extreme_samples, random_sample
+from workers.pipeline.execute.arena import ALIASING_OPERATORS
+from workers.pipeline.execute.cpu import stand_in
+from workers.pipeline.execute.device import Device, Watcher
+from workers.pipeline.execute.program import Program
+from workers.pipeline.execute.samples import Array, TensorSpec, extreme_samples, random_sample
+from workers.pipeline.formats.tflite.graph import Operator, Tensor
 
 
 class Exposed(NamedTuple):

@@ -11,11 +11,11 @@ import numpy as np
 from farm.spec.build import Check
 from farm.spec.errors import ModelError
 from workers.npu.errors import NpuError
-from workers.pipeline.verify.device import Device, Watcher
+from workers.pipeline.execute.device import Device, Watcher
+from workers.pipeline.execute.program import check_from_error, is_copy, load_program
+from workers.pipeline.execute.samples import Array
 from workers.pipeline.verify.finder import Finder, Hints
-from workers.pipeline.verify.program import check_from_error, is_copy, load_program
 from workers.pipeline.verify.rehearsal import Boundary, Rehearsal
-from workers.pipeline.verify.samples import Array
 
 INVOCATIONS = 2  # the second meets the state that the first has left
 

@@ -8,17 +8,17 @@ from farm.spec.build import Check
 from farm.spec.errors import ModelError
 from farm.spec.verdict import Difference, Verdict, VerifyOptions
 from workers.npu.errors import NpuError
-from workers.pipeline.graph.compiled import ARENA_PLAN, is_npu
-from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
-from workers.pipeline.graph.read import read_model
-from workers.pipeline.graph.source import load_source
+from workers.pipeline.execute.device import Device, Watcher
+from workers.pipeline.execute.program import Program, check_from_error, load_program
+from workers.pipeline.execute.reference import CannotRunError
+from workers.pipeline.execute.samples import Array, Sample, TensorSpec, convert, seeded_samples
+from workers.pipeline.execute.user_samples import read_samples
+from workers.pipeline.formats.tflite.compiled import ARENA_PLAN, is_npu
+from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.formats.tflite.source import load_source
 from workers.pipeline.verify.agreement import Comparison, Layers, Mismatch
-from workers.pipeline.verify.device import Device, Watcher
 from workers.pipeline.verify.hazards import check_hazards
-from workers.pipeline.verify.program import Program, check_from_error, load_program
-from workers.pipeline.verify.reference import CannotRunError
-from workers.pipeline.verify.samples import Array, Sample, TensorSpec, convert, seeded_samples
-from workers.pipeline.verify.user_samples import read_samples
 
 _DEFAULTS = VerifyOptions()
 

@@ -6,7 +6,7 @@ one operation for each row, and refuses it for a large image; this takes a few f
 
 from collections.abc import Iterator
 
-from workers.pipeline.graph.model import Tensor
+from workers.pipeline.formats.tflite.graph import Tensor
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from farm.spec.build import Shape
-from workers.pipeline.graph.model import Tensor
+from workers.pipeline.formats.tflite.graph import Tensor
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 

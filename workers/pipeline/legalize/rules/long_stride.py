@@ -7,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
-from workers.pipeline.partition.miscompiles import has_long_stride
+from workers.pipeline.vela.miscompiles import has_long_stride
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workers.pipeline.graph.model import Tensor
+from workers.pipeline.formats.tflite.graph import Tensor
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 

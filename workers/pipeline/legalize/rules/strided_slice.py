@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workers.pipeline.graph.model import Operator
+from workers.pipeline.formats.tflite.graph import Operator
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from workers.pipeline.graph.model import ABSENT, Quantization, Tensor
+from workers.pipeline.execute.samples import Array
+from workers.pipeline.formats.tflite.graph import ABSENT, Quantization, Tensor
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 from workers.pipeline.legalize.rules.depth_space import depth_to_space
-from workers.pipeline.verify.samples import Array
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:

@@ -1,0 +1,1 @@
+"""Run a compiled file or a source model: device, arena, reference kernels and samples."""

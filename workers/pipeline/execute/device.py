@@ -1,0 +1,152 @@
+"""Run a whole file as a device would: streams in the simulator, the rest on the reference kernels."""
+
+import numpy as np
+
+from workers.npu.accelerators import Accelerator
+from workers.npu.errors import NpuError
+from workers.npu.memory import Regions
+from workers.npu.simulator import simulate
+from workers.npu.weights.codec import WeightReader
+from workers.pipeline.execute.arena import Arena
+from workers.pipeline.execute.cpu import CpuKernels, fed_inputs, stand_in
+from workers.pipeline.execute.program import Program, Stream
+from workers.pipeline.execute.reference import CannotRunError
+from workers.pipeline.execute.samples import Array, Sample
+from workers.pipeline.formats.tflite.flow import called_subgraphs
+from workers.pipeline.formats.tflite.graph import Operator, Subgraph, Tensor
+
+MAX_LOOP_TURNS = 10_000
+
+
+class Watcher:
+    """Sees values before anything reads them. What it returns, if anything, takes their place."""
+
+    def kernel(self, number: int, values: Array) -> Array | None:
+        """A kernel's OFM, by row, column and channel."""
+        return None
+
+    def tensor(self, tensor: Tensor, values: Array) -> Array | None:
+        """A result of an operator of the file."""
+        return None
+
+
+class Device:
+    """State carries over from each invocation to the next."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.arena = Arena(program)
+        self.cpu = CpuKernels()
+        self.invocations = 0
+        self._watcher = Watcher()
+        self._running: tuple[Accelerator, Regions] | None = None
+        self._handles: dict[Tensor, Array] = {}  # a resource is the name of a variable, and takes no memory
+        self._resources: dict[str, Array] = {}
+        for tensor in program.model.tensors():
+            if tensor.is_variable and not tensor.is_constant:
+                self.arena.write(tensor, _initial_state(tensor))
+
+    def invoke(self, sample: Sample, watcher: Watcher | None = None, subgraph: int = 0) -> list[Array]:
+        """Raises `NpuError` from a stream, and `CannotRunError` from a CPU operator."""
+        self._watcher = watcher or Watcher()
+        outputs = self._run_graph(self.program.model.subgraphs[subgraph], sample)
+        self.invocations += 1
+        return outputs
+
+    def parameters(self, number: int) -> list[Array]:
+        """The weights, biases and scales, by output channel, of the kernel that a watcher is looking at."""
+        assert self._running
+        (accelerator, regions), kernel = self._running, self.program.kernels[number]
+        with WeightReader(accelerator) as reader:
+            weights = [reader.weights(kernel, regions)] if kernel.weights else []
+            return [*weights, *(reader.scales(kernel, regions) if kernel.scales else ())]
+
+    def _run_graph(self, graph: Subgraph, inputs: list[Array]) -> list[Array]:
+        for tensor, values in zip(graph.inputs, inputs, strict=True):
+            self._write(tensor, values)
+        for operator in graph.operators:
+            if stream := self.program.streams.get(operator):
+                self._run_stream(stream)
+                results = {tensor: self._read(tensor) for tensor in stream.completes}
+            else:
+                results = dict(zip(operator.outputs, self.run_cpu(operator), strict=True))
+            for tensor, values in results.items():
+                self._write(tensor, values)
+                if (
+                    tensor.nbytes
+                    and (replacement := self._watcher.tensor(tensor, self._read(tensor))) is not None
+                ):
+                    self._write(tensor, replacement)
+        return [self._read(tensor) for tensor in graph.outputs]
+
+    def _run_stream(self, stream: Stream) -> None:
+        def observe(index: int, values: Array) -> Array | None:
+            return self._watcher.kernel(stream.first_kernel + index, values)
+
+        try:
+            with self.arena.regions(stream.npu) as regions:
+                self._running = stream.payload.accelerator, regions
+                simulate(stream.commands, stream.payload.accelerator, regions, observe)
+        except NpuError as error:
+            if error.kernel is not None:
+                error.kernel += stream.first_kernel
+            raise
+
+    def run_cpu(self, operator: Operator) -> list[Array]:
+        if operator.kind in ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"):
+            return self._run_resource_operator(operator)
+        if operator.kind in ("CALL_ONCE", "IF", "WHILE"):
+            return self._run_control_flow(operator)
+        if operator.kind == "RESHAPE" and operator.inputs[0].is_variable:  # a kernel would use its own copy
+            return [self._read(operator.inputs[0])]
+        outputs = self.cpu.run(operator, {tensor: self._read(tensor) for tensor in fed_inputs(operator)})
+        return (
+            [stand_in(tensor, self.invocations) for tensor in operator.outputs]
+            if outputs is None
+            else outputs
+        )
+
+    def _run_resource_operator(self, operator: Operator) -> list[Array]:
+        if operator.kind == "VAR_HANDLE":
+            return [np.array(repr((operator.options.container or b"", operator.options.sharedName)))]
+        name = str(self._read(operator.inputs[0]))
+        if operator.kind == "ASSIGN_VARIABLE":
+            self._resources[name] = self._read(operator.inputs[1])
+            return []
+        return [self._resources.get(name, _initial_state(operator.outputs[0]))]
+
+    def _run_control_flow(self, operator: Operator) -> list[Array]:
+        called = called_subgraphs(operator, self.program.model)
+        values = [self._read(tensor) for tensor in operator.inputs]
+        if operator.kind == "CALL_ONCE":
+            return [] if self.invocations else self._run_graph(called[0], [])
+        if operator.kind == "IF":
+            return self._run_graph(called[0] if values[0].all() else called[1], values[1:])
+        condition, body = called
+        for _ in range(MAX_LOOP_TURNS):
+            # The runtime keeps the loop's values in the operator's outputs while the condition runs.
+            for tensor, value in zip(operator.outputs, values, strict=True):
+                self._write(tensor, value)
+            goes_on = self._run_graph(condition, values)[0].all()
+            values = [self._read(tensor) for tensor in operator.outputs]
+            if not goes_on:
+                return values
+            values = self._run_graph(body, values)
+        raise CannotRunError(f"a WHILE loop has not ended after {MAX_LOOP_TURNS:,} turns")
+
+    def _read(self, tensor: Tensor) -> Array:
+        return self._handles[tensor] if tensor.dtype == "resource" else self.arena.read(tensor)
+
+    def _write(self, tensor: Tensor, values: Array) -> None:
+        if tensor.dtype == "resource":
+            self._handles[tensor] = values
+        elif values.size != tensor.size:
+            raise CannotRunError(f"{tensor.name!r} takes the shape {list(values.shape)} only at run time")
+        else:
+            self.arena.write(tensor, values)
+
+
+def _initial_state(tensor: Tensor) -> Array:
+    """As in TensorFlow Lite Micro. It matters for resources too, which Vela may read before CALL_ONCE."""
+    zero = tensor.quantization.zero_point if tensor.quantization and tensor.dtype == "int8" else 0
+    return np.full(tensor.shape, zero, tensor.dtype)

@@ -1,0 +1,84 @@
+"""A compiled file, read and decoded once for all the checks."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import isclose
+
+from farm.spec.build import Check
+from farm.spec.errors import ModelError
+from workers.npu.commands import Command, Kernel, Kind
+from workers.npu.decode import decode
+from workers.npu.errors import NotModelledError, NpuError
+from workers.npu.payload import Payload
+from workers.pipeline.formats.tflite.compiled import NpuOperator, npu_operators
+from workers.pipeline.formats.tflite.graph import Model, Operator, Tensor
+from workers.pipeline.formats.tflite.read import read_model
+
+
+@dataclass(frozen=True)
+class Stream:
+    label: str
+    npu: NpuOperator
+    payload: Payload
+    commands: list[Command]
+    first_kernel: int  # kernels are numbered over all of a file's streams
+    completes: list[Tensor]  # its outputs, less those that a later operator adds to
+
+
+@dataclass(frozen=True)
+class Program:
+    model: Model
+    streams: dict[Operator, Stream]
+    kernels: list[Kernel]
+
+    @property
+    def separate_io(self) -> bool:
+        return any(stream.payload.separate_io for stream in self.streams.values())
+
+
+@lru_cache(maxsize=2)  # a file and its lowering
+def load_program(file: bytes) -> Program:
+    program = Program(read_model(file), {}, [])
+    last_writers = {tensor: operator for operator in program.model.operators() for tensor in operator.outputs}
+    for number, npu in enumerate(npu_operators(program.model)):
+        payload = npu.driver_payload
+        commands = decode(payload.commands, payload.accelerator)
+        completes = [
+            each for each in npu.outputs if last_writers[each] is npu.operator and not each.is_constant
+        ]
+        program.streams[npu.operator] = Stream(
+            f"ethos-u operator {number}", npu, payload, commands, len(program.kernels), completes
+        )
+        program.kernels.extend(command for command in commands if isinstance(command, Kernel))
+    return program
+
+
+def is_copy(kernel: Kernel) -> bool:
+    ifm, ofm, scale, activation = (
+        kernel.ifm,
+        kernel.ofm,
+        kernel.arithmetic.ofm_scale,
+        kernel.arithmetic.activation,
+    )
+    return (
+        kernel.kind is Kind.POOL
+        and ifm.shape == kernel.shape
+        and (kernel.window.height, kernel.window.width) == (1, 1)
+        and (ifm.zero_point, ifm.element_size) == (ofm.zero_point, ofm.element_size)
+        and isclose(scale.multiplier, 1 << scale.shift, rel_tol=1e-6)
+        and not activation.function
+        and (
+            activation.limits is None
+            or activation.limits[1] - activation.limits[0] + 1 >= 256**ofm.element_size
+        )
+    )
+
+
+def check_from_error(error: NpuError | ModelError) -> Check:
+    """The result for a file that could not be decoded or run."""
+    if isinstance(error, ModelError):
+        return Check("fail", str(error))
+    place = "A command stream" if error.kernel is None else f"Kernel {error.kernel}"
+    if isinstance(error, NotModelledError):
+        return Check("skipped", f"{place} uses what the simulator does not model: {error}.")
+    return Check("fail", f"{place} is corrupt: {error}.")

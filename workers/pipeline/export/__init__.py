@@ -1,1 +1,0 @@
-"""What firmware needs to know about a compiled file, and the file in other formats."""

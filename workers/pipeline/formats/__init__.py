@@ -1,0 +1,1 @@
+"""Containers: the ways in and out of the compiler."""

@@ -1,0 +1,100 @@
+"""What Vela adds to a .tflite file: `ethos-u` operators, and a plan of the arena."""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from farm.spec.build import Footprint
+from farm.spec.errors import ModelError
+from farm.spec.target import Target
+from workers.npu.payload import Payload, unpack_payload
+from workers.pipeline.formats.tflite.graph import Model, Operator, Tensor
+from workers.pipeline.formats.tflite.read import read_model
+
+ETHOS_U = "ethos-u"
+ARENA_PLAN = "OfflineMemoryAllocation"
+UNPLANNED = -1
+# The regions that a command stream addresses. The last two exist only with --separate-io-regions.
+CONSTANTS, SCRATCH, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)
+_PLAN_HEADER = struct.Struct("<3i")  # version, subgraphs, tensors; one offset per tensor follows
+
+
+@dataclass(frozen=True)
+class NpuOperator:
+    """The operands of an `ethos-u` operator by their roles."""
+
+    operator: Operator
+    payload: Tensor
+    constants: Tensor
+    scratch: Tensor
+    fast_scratch: Tensor  # the same tensor as `scratch`, unless the cache is a memory of its own
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+    @classmethod
+    def of(cls, operator: Operator) -> "NpuOperator":
+        if len(operator.inputs) < 4 or operator.inputs[0].data is None:
+            raise ModelError("An ethos-u operator lacks its command stream or its memories.")
+        payload, constants, scratch, fast_scratch, *inputs = operator.inputs
+        return cls(operator, payload, constants, scratch, fast_scratch, inputs, operator.outputs)
+
+    @property
+    def has_cache(self) -> bool:
+        return self.fast_scratch is not self.scratch
+
+    @property
+    def driver_payload(self) -> Payload:
+        return unpack_payload(bytes(self.payload.data or b""))
+
+
+def is_npu(operator: Operator) -> bool:
+    return operator.custom_code == ETHOS_U
+
+
+def npu_operators(model: Model) -> list[NpuOperator]:
+    return [NpuOperator.of(operator) for operator in model.operators() if is_npu(operator)]
+
+
+def caches(model: Model) -> set[Tensor]:
+    """These are planned at offset 0 too, but the driver puts them in a memory of their own."""
+    return {npu.fast_scratch for npu in npu_operators(model) if npu.has_cache}
+
+
+def arena_offsets(model: Model) -> dict[Tensor, int]:
+    """Where the plan puts each tensor. Constants, and tensors left to the runtime, are not listed."""
+    plan = model.metadata.get(ARENA_PLAN)
+    if plan is None:
+        return {}
+    tensors = list(model.tensors())
+    planned = (len(plan) - _PLAN_HEADER.size) // 4
+    if planned != len(tensors):
+        raise ModelError(
+            f"The file's {ARENA_PLAN} has {planned} offsets for {len(tensors)} tensors: Vela copied a stale "
+            "plan from its input. Compile the source model with `farm build`, which drops it."
+        )
+    offsets = struct.unpack_from(f"<{planned}i", plan, _PLAN_HEADER.size)
+    return {tensor: offset for tensor, offset in zip(tensors, offsets, strict=True) if offset != UNPLANNED}
+
+
+def set_arena_offsets(model: Model, offsets: Mapping[Tensor, int]) -> None:
+    """Replace the plan. Every tensor must already be in its subgraph's `tensors`."""
+    words = [offsets.get(tensor, UNPLANNED) for tensor in model.tensors()]
+    header = _PLAN_HEADER.pack(0, len(model.subgraphs), len(words))
+    model.metadata[ARENA_PLAN] = header + struct.pack(f"<{len(words)}i", *words)
+
+
+def footprint(file: bytes, target: Target) -> Footprint:
+    return footprint_of(read_model(file), target)
+
+
+def footprint_of(model: Model, target: Target) -> Footprint:
+    offsets = arena_offsets(model)
+    outside = caches(model)
+    in_arena = [tensor for tensor in model.tensors() if not tensor.is_constant and tensor not in outside]
+    planned = max((offsets[tensor] + tensor.nbytes for tensor in in_arena if tensor in offsets), default=0)
+    arena = planned + sum(tensor.nbytes for tensor in in_arena if tensor not in offsets)
+    fast_scratch = max((tensor.nbytes for tensor in outside), default=0)
+    buffers = {id(tensor.data): len(tensor.data) for tensor in model.tensors() if tensor.data is not None}
+    flash = sum(buffers.values())
+    sizes = ((target.arena_port, arena), (target.cache_port, fast_scratch), (target.const_port, flash))
+    return Footprint(arena, fast_scratch, sum(size for port, size in sizes if target.is_sram(port)), flash)

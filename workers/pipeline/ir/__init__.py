@@ -1,0 +1,1 @@
+"""A network as Parts over whole tensors, lifted from command streams."""

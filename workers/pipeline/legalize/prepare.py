@@ -1,0 +1,166 @@
+"""Partition and legalize a source model once, then compile it with any of Vela's options."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+
+from msgspec import Struct
+
+from farm.spec.build import Footprint, Layer, Placement, Shape
+from farm.spec.errors import ModelError
+from farm.spec.options import VelaOptions
+from farm.spec.target import Target
+from workers.pipeline.formats.tflite.compiled import arena_offsets, footprint_of
+from workers.pipeline.formats.tflite.graph import Model, Operator
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.formats.tflite.source import load_source, refuse_if_float
+from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.legalize.draft import Draft, TablePatch, apply_patches
+from workers.pipeline.legalize.driver import legalize
+from workers.pipeline.legalize.placements import placements_of
+from workers.pipeline.vela.compilation import Compilation
+from workers.pipeline.vela.database import Extent, RegorDatabase, Step
+from workers.pipeline.vela.regor import RegorError, run_regor
+
+_CPU_NOTE = "Cycles count the NPU's work alone: they leave out the {} on the CPU."
+
+
+class Prepared(Struct, frozen=True):
+    model: bytes  # legalized; it computes what the source does only once `patches` are applied to its build
+    placements: tuple[Placement, ...]  # one for each operator of the source, through all subgraphs
+    shapes: tuple[tuple[Shape, Shape], ...]  # for each placement, its main input and output
+    sources: tuple[int, ...]  # for each operator of `model`, the position of its source in `placements`
+    patches: tuple[TablePatch, ...]
+    notes: tuple[str, ...]
+
+
+class VelaBuild(Struct, frozen=True):
+    file: bytes
+    cycles: int  # Regor's estimate
+    footprint: Footprint
+    layers: tuple[Layer, ...]
+    input_overwritten: bool
+    extents: tuple[Extent, ...]
+    # For each ethos-u operator, where the commands of each operation end, and its position in `placements`.
+    commands: tuple[tuple[tuple[int, int], ...], ...]
+    repairs: tuple[str, ...]  # notes on what was put right in this file, which may depend on Vela's options
+
+    def source_of(self, stream: int, offset: int) -> int:
+        """The position in `placements` behind the command at a byte offset from the stream's first."""
+        commands = self.commands[stream]
+        return commands[min(bisect_left(commands, (offset, 0)), len(commands) - 1)][1]
+
+
+def prepare(model: bytes, target: Target, vela: VelaOptions, int_io: bool = False) -> Prepared:
+    return prepare_and_compile(model, target, vela, int_io)[0]
+
+
+def prepare_and_compile(
+    model: bytes, target: Target, vela: VelaOptions, int_io: bool = False
+) -> tuple[Prepared, VelaBuild]:
+    """Finding out what Regor takes is itself a compile, so the first build comes with it."""
+    source = load_source(model)
+    graphs = [replace(graph, operators=list(graph.operators)) for graph in source.subgraphs]
+    positions = {operator: position for position, operator in enumerate(source.operators())}
+    draft = Draft(source)
+    trial = legalize(draft, model, target, vela, int_io)
+    placements = tuple(placements_of(graphs, draft, trial, vela.ignore_ops))
+    on_cpu = [placement for placement in placements if placement.where == "cpu"]
+    if not trial.uses_npu:
+        refuse_if_float(draft.model)
+        raise _nothing_on_npu(on_cpu)
+    if on_cpu:
+        draft.notes.append(_CPU_NOTE.format("1 operator" if len(on_cpu) == 1 else f"{len(on_cpu)} operators"))
+    prepared = Prepared(
+        trial.model_file,
+        placements,
+        tuple(map(_shapes, positions)),
+        tuple(positions[draft.source(operator)] for operator in draft.model.operators()),
+        tuple(draft.patches),
+        tuple(draft.notes),
+    )
+    return prepared, _vela_build(prepared, trial, target, vela)
+
+
+def compile_prepared(prepared: Prepared, target: Target, vela: VelaOptions) -> VelaBuild:
+    return _vela_build(prepared, Compilation(prepared.model, target, vela), target, vela)
+
+
+def _vela_build(prepared: Prepared, compilation: Compilation, target: Target, vela: VelaOptions) -> VelaBuild:
+    database, compiled = compilation.database, compilation.compiled
+    steps = list(database.steps(target))
+    if len(compiled.subgraphs) > 1:
+        steps = [*_steps_of_earlier_subgraphs(prepared, database, steps, target, vela), *steps]
+    extents = tuple(database.extents())
+    return VelaBuild(
+        apply_patches(compilation.file, prepared.patches),
+        compilation.output.cycles,
+        footprint_of(compiled, target),
+        tuple(_layers(prepared, steps)),
+        _overwrites_input(compiled, extents, target),
+        extents,
+        tuple(tuple((end, prepared.sources[each]) for end, each in stream) for stream in database.streams),
+        tuple(compilation.repairs),
+    )
+
+
+def _steps_of_earlier_subgraphs(
+    prepared: Prepared, database: RegorDatabase, known: list[Step], target: Target, vela: VelaOptions
+) -> Iterator[Step]:
+    """Regor reports only on the last subgraph, so compile again with each of the others as the last."""
+
+    def subgraph(operator: int) -> int:
+        return prepared.placements[prepared.sources[operator]].subgraph
+
+    busy = {subgraph(command.operator) for stream in database.streams for command in stream}
+    model = read_model(prepared.model)
+    for index in sorted(busy - {subgraph(step.operator) for step in known}):
+        try:
+            output = run_regor(write_model(Model(model.subgraphs[: index + 1])), target, vela)
+        except RegorError:
+            continue  # the NPU runs the control flow itself, and the calling operator has the cycles
+        yield from (step for step in RegorDatabase(output).steps(target) if subgraph(step.operator) == index)
+
+
+def _layers(prepared: Prepared, steps: list[Step]) -> Iterator[Layer]:
+    by_source: dict[int, list[Step]] = {}
+    for step in steps:
+        by_source.setdefault(prepared.sources[step.operator], []).append(step)
+    for source, own in sorted(by_source.items()):
+        placement, slowest = prepared.placements[source], max(own, key=lambda step: step.cycles)
+        yield Layer(
+            placement.subgraph,
+            placement.index,
+            placement.operator,
+            placement.name,
+            *prepared.shapes[source],
+            macs=sum(step.macs for step in own),
+            cycles=sum(step.cycles for step in own),
+            sram_bytes=max(step.sram_bytes for step in own),
+            bound=slowest.bound,
+            block=slowest.block,
+            cascade=slowest.cascade,
+        )
+
+
+def _overwrites_input(compiled: Model, extents: tuple[Extent, ...], target: Target) -> bool:
+    offsets = arena_offsets(compiled)
+    arena = [extent for extent in extents if extent.memory == target.ports[target.arena_port].kind]
+    spans = [(offsets[each], offsets[each] + each.nbytes) for each in compiled.main.inputs if each in offsets]
+    return any(sum(extent.start < end and start < extent.end for extent in arena) > 1 for start, end in spans)
+
+
+def _shapes(operator: Operator) -> tuple[Shape, Shape]:
+    feature_maps = [tensor for tensor in operator.inputs if not tensor.is_constant] or operator.inputs
+    return (
+        feature_maps[0].shape if feature_maps else (),
+        operator.outputs[0].shape if operator.outputs else (),
+    )
+
+
+def _nothing_on_npu(on_cpu: list[Placement]) -> ModelError:
+    cause = "Its outputs need no computing."
+    if on_cpu:
+        first = next((each for each in on_cpu if each.operator not in ("QUANTIZE", "DEQUANTIZE")), on_cpu[0])
+        cause = f"{first.operator} {first.name!r}: {first.reason}. {first.advice}"
+    return ModelError(f"Nothing in this model would run on the NPU. {cause}")

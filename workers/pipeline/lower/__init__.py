@@ -1,1 +1,0 @@
-"""The one adapter to Vela, and the lifting of its command streams."""

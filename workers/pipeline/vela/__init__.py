@@ -1,0 +1,1 @@
+"""The one adapter to Vela: run it, read its tables, and mend its files."""

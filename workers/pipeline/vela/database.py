@@ -1,0 +1,97 @@
+"""Regor's debug database as values. Operators are numbered in the order of `Model.operators`."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from farm.spec.build import Bound
+from farm.spec.target import Target
+from workers.pipeline.vela.regor import RegorOutput
+
+
+class Extent(Struct, frozen=True, array_like=True):
+    """The bytes of one tensor. Constants are not listed."""
+
+    start: int
+    end: int
+    memory: str  # a `MemoryKind`
+    layout: str  # "NHWC" or "NHCWB16"
+    name: str
+
+
+class Step(NamedTuple):
+    """One operation of Regor's schedule that runs on the NPU."""
+
+    operator: int
+    cycles: int
+    macs: int
+    sram_bytes: int
+    bound: Bound
+    block: tuple[int, int, int] | None
+    cascade: int | None
+
+
+class Command(NamedTuple):
+    offset: int  # in bytes from the first command of the stream, of the last word that the operation emitted
+    operator: int
+
+
+class RegorDatabase:
+    def __init__(self, output: RegorOutput) -> None:
+        self._rows = output.rows
+        read = [source for source, key in self._rows("source", "id", "ext_key") if key != "-1"]
+        self._operators = {source: index for index, source in enumerate(read)}
+        self._optimised = self._rows("optimised", "id", "source_id", "operator")
+
+    def passed_through(self) -> set[int]:
+        """The operators that failed Regor's checks of what it supports."""
+        sources = {source for _, source, kind in self._optimised if kind == "Passthrough"}
+        return {self._operators[source] for source in sources if source in self._operators}
+
+    @cached_property
+    def streams(self) -> list[list[Command]]:
+        """What each command stream holds. Work attributed to nothing goes to the operator before."""
+        operators = {key: self._operators.get(source) for key, source, _ in self._optimised}
+        streams: dict[str, list[Command]] = {key: [] for (key,) in self._rows("cmdstream", "id")}
+        queue = self._rows("queue", "cmdstream_id", "offset", "optimised_id")
+        owners = _filled([operators.get(key) for _, _, key in queue])
+        for (stream, offset, _), operator in zip(queue, owners, strict=True):
+            streams[stream].append(Command(int(offset), operator))
+        return list(streams.values())
+
+    def extents(self) -> list[Extent]:
+        rows = self._rows("tensors", "start_address", "end_address", "memory", "format", "name")
+        return [Extent(int(start, 16), int(end, 16), *rest) for start, end, *rest in rows]
+
+    def steps(self, target: Target) -> Iterator[Step]:
+        """Regor keeps these for the last subgraph that it compiled, and no other."""
+        memories = list(
+            dict.fromkeys(target.ports[port].kind for port in (target.cache_port, target.const_port))
+        )
+        columns = ("id", "source_id", "op_cycles", "mac_count", "staging_usage", "npu_cycles")
+        rows = [
+            row for row in self._rows("perf", *columns, *(f"{kind}_ac" for kind in memories)) if row[2] != "0"
+        ]
+        cascades = {key: int(cascade) or None for key, cascade in self._rows("perf_debug", "id", "cascade")}
+        block_columns = ("mac_cycles", "ao_cycles", "ofm_block_h", "ofm_block_w", "ofm_block_c")
+        details = {key: rest for key, *rest in self._rows("perf_debug_main", "id", *block_columns)}
+        owners = _filled([self._operators.get(row[1]) for row in rows])
+        for (key, _, *numbers), operator in zip(rows, owners, strict=True):
+            cycles, macs, sram, compute, *accesses = map(int, numbers)
+            mac_cycles, output_cycles, height, width, depth = (int(n or 0) for n in details.get(key, "00000"))
+            limits: list[tuple[int, Bound]] = [
+                (compute, "macs" if mac_cycles >= max(output_cycles, 1) else "output")
+            ]
+            for kind, access in zip(memories, accesses, strict=True):
+                limits.append((access, "sram" if kind == "Sram" else "flash"))
+            block = (height, width, depth) if depth else None
+            yield Step(operator, cycles, macs, sram, max(limits)[1], block, cascades.get(key))
+
+
+def _filled(operators: list[int | None]) -> Iterator[int]:
+    last = next((operator for operator in operators if operator is not None), 0)
+    for operator in operators:
+        last = last if operator is None else operator
+        yield last
