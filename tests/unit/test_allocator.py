@@ -6,10 +6,10 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workers.pipeline.codegen.allocate import allocate, peak_of
-from workers.pipeline.codegen.free_space import FreeSpace
-from workers.pipeline.codegen.liveness import Life, steady_life
-from workers.pipeline.codegen.memory_map import Boxes
+from workers.pipeline.cascade.memory.allocate import allocate, peak_of
+from workers.pipeline.cascade.memory.liveness import Life, steady_life
+from workers.pipeline.cascade.memory.memory_map import Occupancy
+from workers.pipeline.cascade.transfers.free_space import FreeSpace
 
 seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
@@ -64,7 +64,7 @@ def test_moves_find_what_first_fit_misses():
 )
 def test_free_space_is_found_exactly_when_there_is_some(taken, first, units, from_top):
     boxes = [(step, step + more, start, start + size) for step, more, start, size in taken]
-    space = FreeSpace(Boxes(*np.array(boxes, int).reshape(-1, 4).T), 640, 0, from_top)
+    space = FreeSpace(Occupancy(*np.array(boxes, int).reshape(-1, 4).T), 640, 0, from_top)
     size = 16 * units
     free = [
         address

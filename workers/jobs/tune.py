@@ -24,10 +24,10 @@ from workers.jobs.tune_stages import (
     put_value,
 )
 from workers.pipeline.cascade.blocks import BlockRecord
+from workers.pipeline.cascade.front import Point
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.checks import objection
-from workers.pipeline.tune.front import Point
 from workers.pipeline.tune.limits import no_fit, reserve_bytes, shortfall
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.selection import front_of, ranking, why_vela_won

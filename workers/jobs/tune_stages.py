@@ -11,11 +11,11 @@ from farm.spec.target import Target
 from workers.jobs.context import Job
 from workers.npu.workload import Workload
 from workers.pipeline.cascade.blocks import BlockRecord, tune_blocks
+from workers.pipeline.cascade.front import Front, Point, search_front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.weights import WeightProfiles
 from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, vela_candidate
 from workers.pipeline.tune.checks import check_candidate
-from workers.pipeline.tune.front import Front, Point, search_front
 from workers.pipeline.tune.lowering import Lowered, lower, program_of, weight_profiles
 from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.tune.system import system_of

@@ -12,10 +12,10 @@ from workers.npu.commands import Span
 from workers.npu.cost.system import CONSTANTS
 from workers.npu.rounding import Numbers
 from workers.pipeline.cascade.blocks import PLANNING_START_CYCLES, TALLEST_STRIPE
-from workers.pipeline.cascade.chains import Link, Sweep, chain
-from workers.pipeline.cascade.folding import compacted
-from workers.pipeline.cascade.pricing import Piece, Pricer, Prices
-from workers.pipeline.cascade.storage import Storage, folded_storage, sites_of, whole_storage
+from workers.pipeline.cascade.groups import Extension, Sweep, chain
+from workers.pipeline.cascade.pricing import Portion, Pricer, Prices
+from workers.pipeline.cascade.rolling import compacted
+from workers.pipeline.cascade.storage import TensorStorage, rolling_storage, sites_of, whole_storage
 from workers.pipeline.cascade.stripes import StripeConfig
 from workers.pipeline.ir.parts import Part, Program
 
@@ -67,7 +67,7 @@ class Planner:
             for use in node.uses
         ]
         self._negligible = max(edges, default=0) // _NEGLIGIBLE_SHARE
-        self._chains: dict[int, list[tuple[StripeConfig, list[Link]]]] = {}
+        self._chains: dict[int, list[tuple[StripeConfig, list[Extension]]]] = {}
 
     def plans(self, saving_from: int) -> Iterator[tuple[int, list[tuple[Plan, Demand]]]]:
         """For each position at which plans end, in order: those plans."""
@@ -83,7 +83,7 @@ class Planner:
                     found += costing.striped(position + 1, config, links)
                 yield position + 1, found
 
-    def _chains_ending(self, stop: int) -> list[tuple[StripeConfig, list[Link]]]:
+    def _chains_ending(self, stop: int) -> list[tuple[StripeConfig, list[Extension]]]:
         if stop not in self._chains:
             last = self.program.nodes[stop - 1]
             self._chains[stop] = [
@@ -95,7 +95,7 @@ class Planner:
             ]
         return self._chains[stop]
 
-    def _useful_links(self, stop: int, config: StripeConfig) -> Iterator[Link]:
+    def _useful_links(self, stop: int, config: StripeConfig) -> Iterator[Extension]:
         earliest = stop - 1
         while stop - earliest < _LONGEST_GROUP and self._joins_groups(earliest - 1):
             earliest -= 1
@@ -124,7 +124,7 @@ def holds_weights(pricer: Pricer, part: Part, prices: Prices, height: int) -> li
     if not pricer.can_buffer(part):
         return [False] * len(HOLD_THRESHOLDS)
     depth = part.kernel.shape.depth
-    direct, buffered = (prices.of[Piece(height, depth, each)] for each in (False, True))
+    direct, buffered = (prices.of[Portion(height, depth, each)] for each in (False, True))
     saved = (direct.cycles - buffered.cycles) * part.rows / height
     copying = pricer.slice_bytes(part, depth)[0] / pricer.system.bus_of(CONSTANTS).bandwidth
     return [saved > threshold * copying for threshold in HOLD_THRESHOLDS]
@@ -153,7 +153,7 @@ class _Costing:
         )
         parts = [node for node in self._program.nodes[start:stop] if isinstance(node, Part)]
         prices = [
-            self._prices(part, self._storage).of[Piece(part.rows, part.kernel.shape.depth, False)]
+            self._prices(part, self._storage).of[Portion(part.rows, part.kernel.shape.depth, False)]
             for part in parts
         ]
         cycles, port = sum(price.cycles for price in prices), sum(price.constants_port for price in prices)
@@ -167,7 +167,7 @@ class _Costing:
         total = part.kernel.shape.depth
         for depth in (*self._pricer.slice_depths(part), total):
             sizes = self._pricer.slice_bytes(part, depth)
-            price = self._prices(part, self._storage).of[Piece(part.rows, depth, True)]
+            price = self._prices(part, self._storage).of[Portion(part.rows, depth, True)]
             count = total / depth
             cycles = price.cycles * count + PLANNING_START_CYCLES * (len(sizes) - count)
             room = max(sizes[::2]) + max(sizes[1::2], default=0)
@@ -175,7 +175,9 @@ class _Costing:
             demand = (cycles, price.constants_port * count, fetched, sizes[0], sizes[-1], cycles / len(sizes))
             yield Plan(position, position + 1, slice_depth=depth), Demand(position, fast, slow, room, *demand)
 
-    def striped(self, stop: int, config: StripeConfig, links: list[Link]) -> Iterator[tuple[Plan, Demand]]:
+    def striped(
+        self, stop: int, config: StripeConfig, links: list[Extension]
+    ) -> Iterator[tuple[Plan, Demand]]:
         storage = list(self._storage)
         folded_bytes = [0, 0]
         costs = np.zeros((len(links), len(HOLD_THRESHOLDS), 3))
@@ -184,7 +186,7 @@ class _Costing:
             changed = {link.start}
             for tensor, fold in link.folds.items():
                 folded_bytes[self._slow[tensor]] += storage[tensor].size
-                whole, storage[tensor] = storage[tensor], folded_storage(fold, self._system)
+                whole, storage[tensor] = storage[tensor], rolling_storage(fold, self._system)
                 if (whole.region, whole.compact) != (storage[tensor].region, storage[tensor].compact):
                     changed.update(range(link.start, self._program.lifetimes[1][tensor] + 1))
             for position in changed:
@@ -212,14 +214,14 @@ class _Costing:
         bus = self._system.bus_of(CONSTANTS)
         return (PLANNING_START_CYCLES + bus.read_latency) * bus.bandwidth
 
-    def _prices(self, part: Part, storage: list[Storage]) -> Prices:
+    def _prices(self, part: Part, storage: list[TensorStorage]) -> Prices:
         return self._pricer.prices(part, sites_of(part, storage, self._program, self._system))
 
     def _live(self, start: int, stop: int) -> tuple[float, float]:
         """The bytes of all tensors that live anywhere in a range."""
         return self._born[0][stop] - self._dead[0][start], self._born[1][stop] - self._dead[1][start]
 
-    def _striped_cost(self, link: Link, storage: list[Storage]) -> np.ndarray:
+    def _striped_cost(self, link: Extension, storage: list[TensorStorage]) -> np.ndarray:
         """At each of HOLD_THRESHOLDS: a Part's cycles, its use of the constants' port, the bytes held."""
         part = self._program.nodes[link.start]
         assert isinstance(part, Part)
@@ -230,7 +232,7 @@ class _Costing:
             count = (part.rows / link.height + link.stripes) / 2  # a short stripe costs more than its share
             rows = []
             for held in holds_weights(self._pricer, part, prices, link.height):
-                price = prices.of[Piece(link.height, depth, held)]
+                price = prices.of[Portion(link.height, depth, held)]
                 room = self._pricer.slice_bytes(part, depth)[0] if held else 0
                 rows.append((price.cycles * count, price.constants_port * count, room))
             self._striped_costs[key] = np.array(rows)
@@ -254,7 +256,7 @@ class _Costing:
         lead = int((produced - consumed).max(initial=0))
         return source.size + target.size - max(lead + source.size, target.size)
 
-    def _table_reloads(self, tables: dict[Span | None, int], link: Link) -> float:
+    def _table_reloads(self, tables: dict[Span | None, int], link: Extension) -> float:
         """The cycles to load tables again for every stripe, if SHRAM cannot keep them. Adds to `tables`."""
         part = self._program.nodes[link.start]
         assert isinstance(part, Part)

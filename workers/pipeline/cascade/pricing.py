@@ -27,7 +27,7 @@ _SLICE_DEPTHS = (16, 32, 48, 64, 96, 128, 256, 512)
 _MOST_SLICES = 128
 
 
-class Piece(NamedTuple):
+class Portion(NamedTuple):
     """A kernel that is cut from a Part."""
 
     rows: int
@@ -44,15 +44,15 @@ class Prices:
     """Of all the pieces of one layer, with its tensors in one placement."""
 
     def __init__(
-        self, pieces: list[Piece], blocks: Block, cycles: Numbers, port: Numbers, system: System
+        self, pieces: list[Portion], blocks: Block, cycles: Numbers, port: Numbers, system: System
     ) -> None:
         self._rows = {piece: row for row, piece in enumerate(pieces)}
         self._blocks, self._cycles, self._system = blocks, cycles, system
         best = np.arange(len(pieces)), cycles.argmin(axis=1)
         self.of = dict(zip(pieces, map(Price, cycles[best].tolist(), port[best].tolist()), strict=True))
-        self._chosen: dict[tuple[Piece, int | None], Shape] = {}
+        self._chosen: dict[tuple[Portion, int | None], Shape] = {}
 
-    def block(self, piece: Piece, depth: int | None = None) -> Shape:
+    def block(self, piece: Portion, depth: int | None = None) -> Shape:
         """The best block, or the best of that depth: stripes that share weights must agree on it."""
         if (piece, depth) not in self._chosen:
             cycles = self._cycles[self._rows[piece]]
@@ -112,8 +112,8 @@ class Pricer:
     def _price(self, part: Part, layer: Workload, sites: Sites) -> Prices:
         heights = [*range(1, min(part.rows, TALLEST_STRIPE + 1) if part.can_stripe else 1), part.rows]
         sources = (False, True) if self.can_buffer(part) else (False,)
-        pieces = [Piece(rows, layer.depth, buffered) for rows in heights for buffered in sources]
-        pieces += [Piece(part.rows, depth, True) for depth in self.slice_depths(part)]
+        pieces = [Portion(rows, layer.depth, buffered) for rows in heights for buffered in sources]
+        pieces += [Portion(part.rows, depth, True) for depth in self.slice_depths(part)]
         rows, depths, buffered = np.array(pieces).T[:, :, None]
         blocks = Block(*np.array(self._records[layer]).T)
 

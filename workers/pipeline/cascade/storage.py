@@ -6,7 +6,7 @@ from workers.npu.commands import BRICK, FeatureMap
 from workers.npu.cost.kernels import Site
 from workers.npu.cost.system import ARENA, CACHE, CONSTANTS, System
 from workers.npu.rounding import round_up
-from workers.pipeline.cascade.folding import Fold, Slots, compacted
+from workers.pipeline.cascade.rolling import RollingBuffer, Slots, compacted
 from workers.pipeline.ir.lift import ALIGNMENT
 from workers.pipeline.ir.parts import CONSTANT, Buffer, Part, Program
 
@@ -15,14 +15,14 @@ _SHORTEST_RUN = 8  # bytes that the NPU takes from an NHWC pixel at once
 _MOST_THRESHOLDS = {ARENA: 3, CACHE: 7}
 
 
-class Storage(NamedTuple):
+class TensorStorage(NamedTuple):
     region: int
     size: int
     compact: bool  # whether an NHCWB16 tensor becomes NHWC
-    fold: Fold | None = None
+    fold: RollingBuffer | None = None
 
 
-def whole_storage(program: Program, system: System, saving_from: int) -> list[Storage]:
+def whole_storage(program: Program, system: System, saving_from: int) -> list[TensorStorage]:
     """Tensors of at least `saving_from` bytes give up speed for fast memory.
 
     With a dedicated cache they move to the arena. Otherwise they lose the padding of their channels.
@@ -34,12 +34,12 @@ def whole_storage(program: Program, system: System, saving_from: int) -> list[St
         squeezed = saves and system.fast_region == ARENA and _is_padded(buffer)
         compact = squeezed or compacts_freely(buffer, system, region)
         size = round_up(compacted(buffer.size, buffer), ALIGNMENT) if compact else buffer.size
-        storage.append(Storage(region, size, compact))
+        storage.append(TensorStorage(region, size, compact))
     return storage
 
 
-def folded_storage(fold: Fold, system: System) -> Storage:
-    return Storage(system.fast_region, fold.size, isinstance(fold, Slots) and fold.compact, fold)
+def rolling_storage(fold: RollingBuffer, system: System) -> TensorStorage:
+    return TensorStorage(system.fast_region, fold.size, isinstance(fold, Slots) and fold.compact, fold)
 
 
 def saving_thresholds(program: Program, system: System) -> list[int]:
@@ -72,7 +72,9 @@ def compacts_freely(buffer: Buffer, system: System, region: int) -> bool:
     )
 
 
-def sites_of(part: Part, storage: list[Storage], program: Program, system: System) -> tuple[Site, Site, Site]:
+def sites_of(
+    part: Part, storage: list[TensorStorage], program: Program, system: System
+) -> tuple[Site, Site, Site]:
     def site(tensor: int, view: FeatureMap) -> Site:
         if tensor == CONSTANT:
             return Site(system.port_of(CONSTANTS), view.bricked, view.stride_x)

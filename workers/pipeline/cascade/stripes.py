@@ -22,7 +22,7 @@ class Accesses(NamedTuple):
     ends: Integers
 
 
-class Run(NamedTuple):
+class Stripes(NamedTuple):
     """The stripes of one Part, in the order in which they run."""
 
     stripes: slice  # in `Interleaving.steps`
@@ -45,9 +45,9 @@ class Interleaving:
         self._touches: dict[int, list[_Touch]] = {}
         self._last_rows = 0
         self.steps: Integers = np.empty(0, np.int64)  # of every stripe, in the order that they were added
-        self.runs: list[Run] = []  # from the last Part to the first
+        self.runs: list[Stripes] = []  # from the last Part to the first
 
-    def prepend(self, part: Part) -> Run:
+    def prepend(self, part: Part) -> Stripes:
         ranges = part.quantum_bytes
         if self._bottom_up:
             ranges = [(-ends[::-1], -starts[::-1]) for starts, ends in ranges]
@@ -69,7 +69,7 @@ class Interleaving:
             self._touches.setdefault(use.tensor, []).append(touch)
         if self._bottom_up:
             firsts, stops = count - stops, count - firsts
-        self.runs.append(Run(stripes, firsts * part.quantum, np.minimum(stops * part.quantum, part.rows)))
+        self.runs.append(Stripes(stripes, firsts * part.quantum, np.minimum(stops * part.quantum, part.rows)))
         return self.runs[-1]
 
     def accesses(self, tensor: int, buffer: Buffer) -> Accesses:

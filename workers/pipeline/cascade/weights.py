@@ -28,7 +28,7 @@ _REENCODING_MARGIN = 1.025  # a stream's length changes a little with its order
 _STREAM_OVERHEAD = 3 * STREAM_ALIGNMENT
 
 
-class Slice(NamedTuple):
+class WeightSlice(NamedTuple):
     """Equal slices are encoded once, and may share one copy in SRAM."""
 
     streams: tuple[Span, ...]  # the lowering's weights and scales
@@ -37,7 +37,7 @@ class Slice(NamedTuple):
     block_depth: int
 
 
-class Encoded(NamedTuple):
+class EncodedWeights(NamedTuple):
     scales: list[bytes]  # one for each core
     weights: list[bytes]
 
@@ -67,19 +67,19 @@ class WeightEncoder:
         self._program, self._reader = program, reader
         self._regions = {CONSTANTS: np.frombuffer(program.constants, np.uint8)}
 
-    def encode(self, part: Part, piece: Slice) -> Encoded:
+    def encode(self, part: Part, piece: WeightSlice) -> EncodedWeights:
         """Vela's own bytes are kept where their order still holds."""
         kernel, accelerator = part.kernel, self._program.accelerator
         scales = [] if part.scales_apart else [read_span(self._regions, span) for span in kernel.scales]
         whole = piece.back - piece.front == kernel.shape.depth
         if whole and piece.block_depth == kernel.block.depth:
-            return Encoded(scales, [read_span(self._regions, span) for span in kernel.weights])
+            return EncodedWeights(scales, [read_span(self._regions, span) for span in kernel.weights])
         if not whole:
             channels = self._reader.scales(kernel, self._regions).channels(piece.front, piece.back)
             scales = encode_scale_streams(channels, accelerator)
         layout = replace(WeightLayout.of(kernel, accelerator), block_depth=piece.block_depth)
         weights = self._reader.weights(kernel, self._regions)[piece.front : piece.back]
-        return Encoded(scales, encode_weight_streams(weights, layout))
+        return EncodedWeights(scales, encode_weight_streams(weights, layout))
 
     def profiles(self) -> WeightProfiles:
         """Channels compress very unevenly in pruned models, so slices are sized by trial."""
@@ -89,7 +89,7 @@ class WeightEncoder:
             depth, streams = part.kernel.shape.depth, part.streams
             if part.kernel.weights and depth > SPLIT_DEPTH and streams not in shared:
                 groups = (
-                    Slice(streams, front, min(front + SPLIT_DEPTH, depth), SPLIT_DEPTH)
+                    WeightSlice(streams, front, min(front + SPLIT_DEPTH, depth), SPLIT_DEPTH)
                     for front in range(0, depth, SPLIT_DEPTH)
                 )
                 profiles[part.number] = [0, *accumulate(len(self.encode(part, each).data) for each in groups)]

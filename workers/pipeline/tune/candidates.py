@@ -15,14 +15,16 @@ from workers.npu.commands import Kernel
 from workers.npu.cost.kernels import Cost
 from workers.npu.cost.stream import Estimate, estimate_streams
 from workers.npu.workload import mac_count
+from workers.pipeline.cascade.front import Front
 from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.cascade.schedule import quickest_schedule
+from workers.pipeline.cascade.steps import Step
 from workers.pipeline.codegen.generate import generate
 from workers.pipeline.execute.program import load_program
 from workers.pipeline.formats.tflite.compiled import footprint
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
-from workers.pipeline.tune.front import Front
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.tune.system import can_reschedule, system_of
@@ -59,18 +61,20 @@ class _Context(NamedTuple):
 
 def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer, target: Target) -> Candidate:
     proposals = [front.proposals[each] for each in order.proposals]
-    generated = generate(lowered.build.file, proposals, order.capacities, pricer)
-    steps = generated.steps
+    schedule = quickest_schedule(proposals, order.capacities, pricer)
+    file = generate(lowered.build.file, schedule)
+    steps = [step for step in schedule.steps if isinstance(step, Step)]
     contexts = [
         _Context(step.part.source, used, step.cascade)
-        for step, used in zip(steps, generated.fast_bytes, strict=True)
+        for step, used in zip(schedule.steps, schedule.fast_bytes, strict=True)
+        if isinstance(step, Step)
     ]
-    estimate, layers = _judged(generated.file, contexts, lowered.prepared, target)
-    score = Score("farm", "", footprint(generated.file, target), estimate.cycles, estimate.cycles_range)
+    estimate, layers = _judged(file, contexts, lowered.prepared, target)
+    score = Score("farm", "", footprint(file, target), estimate.cycles, estimate.cycles_range)
     origins = tuple(
         Origin(step.part.number, step.top, step.weights.front if step.weights else 0) for step in steps
     )
-    return Candidate(score, generated.file, layers, lowered.build.repairs, origins)
+    return Candidate(score, file, layers, lowered.build.repairs, origins)
 
 
 def vela_candidate(

@@ -8,12 +8,12 @@ from workers.npu.errors import NpuError
 from workers.npu.weights.codec import WeightReader
 from workers.npu.workload import Workload
 from workers.pipeline.cascade.blocks import signature_of
-from workers.pipeline.cascade.in_place import merged_in_place
-from workers.pipeline.cascade.order import reordered
 from workers.pipeline.cascade.weights import WeightEncoder, WeightProfiles
 from workers.pipeline.formats.tflite.compiled import npu_operators
 from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.ir.in_place import merged_in_place
 from workers.pipeline.ir.lift import LOWERING, CannotLiftError, lift
+from workers.pipeline.ir.order import reordered
 from workers.pipeline.ir.parts import Program
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, prepare_and_compile
 from workers.pipeline.tune.system import can_reschedule, system_of

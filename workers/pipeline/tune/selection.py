@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from farm.spec.build import FrontPoint
 from farm.spec.options import Goal
+from workers.pipeline.cascade.front import Point
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Score
-from workers.pipeline.tune.front import Point
 from workers.pipeline.tune.limits import fits
 
 LEAST_GAIN = 0.02  # a smaller gain in cycles is within the cost model's own uncertainty

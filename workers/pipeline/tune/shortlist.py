@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from farm.spec.build import Footprint
 from farm.spec.options import Goal, Limits, VelaOptions
+from workers.pipeline.cascade.front import Point
 from workers.pipeline.ir.lift import ALIGNMENT
 from workers.pipeline.tune.budget import Budget
-from workers.pipeline.tune.front import Point
 
 STOCK_OPTIONS = (VelaOptions(), VelaOptions(optimise="Size"))
 # Vela overshoots sizes that it could meet, and is sometimes quicker with less, so a range is tried.

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from workers.pipeline.cascade.weights import Slice
-from workers.pipeline.codegen.free_space import FreeSpace
-from workers.pipeline.codegen.schedule import Schedule
+from workers.pipeline.cascade.steps import StepSequence
+from workers.pipeline.cascade.transfers.free_space import FreeSpace
+from workers.pipeline.cascade.weights import WeightSlice
 from workers.pipeline.ir.parts import Barrier, Part
 
 
 @dataclass(eq=False)
 class WeightLoad:
-    piece: Slice
+    piece: WeightSlice
     size: int
     steps: list[int]  # that use it
     claim: int | None = None  # on memory that is kept from earlier loads, if the schedule counts on this one
@@ -21,7 +21,7 @@ class WeightLoad:
 
 
 def weight_loads(
-    schedule: Schedule, homes: list[int], sizes: Mapping[Slice, int], space: FreeSpace
+    sequence: StepSequence, homes: list[int], sizes: Mapping[WeightSlice, int], space: FreeSpace
 ) -> list[WeightLoad]:
     """In order of first use. `homes` are the addresses of the schedule's reservations.
 
@@ -29,18 +29,18 @@ def weight_loads(
     """
     reserved = {
         step: (reservation, address)
-        for reservation, address in zip(schedule.reservations, homes, strict=True)
+        for reservation, address in zip(sequence.reservations, homes, strict=True)
         for step in reservation.loads
     }
 
-    def own_load(piece: Slice, steps: list[int]) -> WeightLoad:
+    def own_load(piece: WeightSlice, steps: list[int]) -> WeightLoad:
         if steps[0] not in reserved:
             return WeightLoad(piece, sizes[piece], steps)
         reservation, address = reserved[steps[0]]
         first = max(reservation.first, steps[0] - 1)
         return WeightLoad(piece, sizes[piece], steps, space.take(first, steps[-1], address, reservation.size))
 
-    users = _users(schedule)
+    users = _users(sequence)
     loads = [own_load(piece, steps[0]) for piece, steps in users if len(steps) == 1]
     apart = []
     for piece, steps in sorted((each for each in users if len(each[1]) > 1), key=lambda each: -len(each[1])):
@@ -61,11 +61,11 @@ def weight_loads(
     return sorted(possible, key=lambda load: load.steps[0])
 
 
-def _users(schedule: Schedule) -> list[tuple[Slice, list[list[int]]]]:
+def _users(sequence: StepSequence) -> list[tuple[WeightSlice, list[list[int]]]]:
     """For each slice and each command stream, the steps of each Part that uses it."""
-    users: dict[tuple[int, Slice], dict[Part, list[int]]] = {}
+    users: dict[tuple[int, WeightSlice], dict[Part, list[int]]] = {}
     stream = 0
-    for position, step in enumerate(schedule.steps):
+    for position, step in enumerate(sequence.steps):
         if isinstance(step, Barrier):
             stream += 1
         elif step.weights:

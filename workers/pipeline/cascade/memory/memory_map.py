@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.npu.cost.system import ARENA, System
-from workers.pipeline.codegen.allocate import live_bytes, peak_of
-from workers.pipeline.codegen.liveness import Life, steady_life, tensor_lives
-from workers.pipeline.codegen.schedule import Schedule
+from workers.pipeline.cascade.memory.allocate import live_bytes, peak_of
+from workers.pipeline.cascade.memory.liveness import Life, steady_life, tensor_lives
+from workers.pipeline.cascade.steps import StepSequence
 from workers.pipeline.ir.parts import Integers, Program
 
 Addresses = dict[int, list[int]]  # for each region, in the order of its buffers
 
 
-class Boxes(NamedTuple):
+class Occupancy(NamedTuple):
     """Rectangles of steps by addresses."""
 
     first: Integers
@@ -29,13 +29,13 @@ class RegionBuffers:
     lives: list[Life]  # those of the tensors, then of any reservations
 
 
-def buffers_of(schedule: Schedule, program: Program, system: System) -> dict[int, RegionBuffers]:
+def buffers_of(sequence: StepSequence, program: Program, system: System) -> dict[int, RegionBuffers]:
     buffers = {region: RegionBuffers([], []) for region in (ARENA, system.fast_region)}
-    for tensor, life in tensor_lives(schedule, program).items():
-        buffers[schedule.storage[tensor].region].tensors.append(tensor)
-        buffers[schedule.storage[tensor].region].lives.append(life)
+    for tensor, life in tensor_lives(sequence, program).items():
+        buffers[sequence.storage[tensor].region].tensors.append(tensor)
+        buffers[sequence.storage[tensor].region].lives.append(life)
     buffers[system.fast_region].lives.extend(
-        steady_life(each.first, each.last, each.size) for each in schedule.reservations
+        steady_life(each.first, each.last, each.size) for each in sequence.reservations
     )
     return buffers
 
@@ -58,7 +58,7 @@ class MemoryMap:
         buffers = self._buffers[region]
         return live_bytes(buffers.lives[: len(buffers.tensors)], steps)
 
-    def tensor_boxes(self, region: int) -> Boxes:
+    def occupancy(self, region: int) -> Occupancy:
         buffers = self._buffers[region]
         boxes = [np.empty((4, 0), np.int64)]
         for _, life, address in zip(buffers.tensors, buffers.lives, self.addresses[region], strict=False):
@@ -67,4 +67,4 @@ class MemoryMap:
             starts, ends = life.starts[firsts], life.ends[firsts]
             runs = np.array([life.first + firsts, life.first + stops - 1, address + starts, address + ends])
             boxes.append(runs[:, starts < ends])
-        return Boxes(*np.hstack(boxes))
+        return Occupancy(*np.hstack(boxes))

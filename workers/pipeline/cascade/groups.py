@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.npu.cost.system import System
-from workers.pipeline.cascade.folding import Fold, Slots, fold, reached, remaining
+from workers.pipeline.cascade.rolling import RollingBuffer, Slots, fold, reached, remaining
 from workers.pipeline.cascade.storage import compacts_freely
-from workers.pipeline.cascade.stripes import Accesses, Interleaving, Run, StripeConfig
+from workers.pipeline.cascade.stripes import Accesses, Interleaving, StripeConfig, Stripes
 from workers.pipeline.ir.parts import Integers, Part, Program
 
 
@@ -21,13 +21,13 @@ class Sweep(NamedTuple):
     produced: Integers
 
 
-class Link(NamedTuple):
+class Extension(NamedTuple):
     """What one more Part in front makes of a group."""
 
     start: int  # that Part's position
     stripes: int
     height: int  # of most of them
-    folds: dict[int, Fold]  # of the tensors that now live and die inside the group
+    folds: dict[int, RollingBuffer]  # of the tensors that now live and die inside the group
     buffer_bytes: int  # for all of the group's folded tensors, at their peak
     sweep: Sweep | None
 
@@ -43,7 +43,7 @@ class Group:
         self.interleaving = Interleaving(config, bottom_up)
         self._touched: set[int] = set()
 
-    def prepend(self) -> tuple[Run, dict[int, tuple[Accesses, Fold]]]:
+    def prepend(self) -> tuple[Stripes, dict[int, tuple[Accesses, RollingBuffer]]]:
         """Take in the Part in front. Gives its stripes, and the tensors that can now be folded."""
         self.start -= 1
         program, part = self._program, self._program.nodes[self.start]
@@ -87,7 +87,9 @@ def overwriting_pair(program: Program, touched: set[int], start: int, stop: int)
     return (largest(inputs), largest(outputs)) if inputs and outputs else None
 
 
-def chain(program: Program, system: System, stop: int, config: StripeConfig, earliest: int) -> Iterator[Link]:
+def chain(
+    program: Program, system: System, stop: int, config: StripeConfig, earliest: int
+) -> Iterator[Extension]:
     """Ever longer groups that end at `stop`."""
     group = Group(program, system, stop, config)
     steady_bytes = 0
@@ -108,7 +110,7 @@ def chain(program: Program, system: System, stop: int, config: StripeConfig, ear
         changes = np.bincount(steps[fills], sizes, len(steps) + 1) - np.bincount(
             steps[drains] + 1, sizes, len(steps) + 1
         )
-        yield Link(
+        yield Extension(
             group.start,
             len(run.tops),
             typical_height(run),
@@ -118,6 +120,6 @@ def chain(program: Program, system: System, stop: int, config: StripeConfig, ear
         )
 
 
-def typical_height(run: Run) -> int:
+def typical_height(run: Stripes) -> int:
     heights = run.bottoms - run.tops
     return int(np.bincount(heights, heights).argmax())

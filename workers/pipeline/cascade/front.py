@@ -10,13 +10,12 @@ from workers.npu.cost.system import ARENA, CACHE
 from workers.npu.rounding import round_up
 from workers.pipeline.cascade.plans import Planner
 from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.cascade.proposals import Allocated, Effort, Proposal, fit
 from workers.pipeline.cascade.search import Cover, Floats, PlanTable
+from workers.pipeline.cascade.steps import Outline
 from workers.pipeline.cascade.storage import saving_thresholds
-from workers.pipeline.cascade.weights import Slice, expected_bytes
-from workers.pipeline.codegen.fitting import Effort, Fitted, fit
-from workers.pipeline.codegen.generate import Proposal, transfer_planner
-from workers.pipeline.codegen.schedule import Outline
-from workers.pipeline.codegen.transfers import TransferPlanner
+from workers.pipeline.cascade.transfers.playback import TransferPlanner
+from workers.pipeline.cascade.weights import WeightSlice, expected_bytes
 from workers.pipeline.ir.lift import ALIGNMENT
 from workers.pipeline.ir.parts import Part
 
@@ -61,7 +60,7 @@ def search_front(pricer: Pricer, cache_size: int | None) -> Front:
         # Its estimate is the least, but plans that fill that much leave the allocator no freedom.
         candidates += _leanest(tables, budgets[0])
 
-    def expected_size(part: Part, piece: Slice) -> int:
+    def expected_size(part: Part, piece: WeightSlice) -> int:
         """Encoding the weights would take longer than all the rest."""
         return expected_bytes(part, piece.front, piece.back, pricer.profiles)
 
@@ -74,7 +73,7 @@ def search_front(pricer: Pricer, cache_size: int | None) -> Front:
         smallest = alike[0].cover.fast_bytes <= int(budgets[0])
         capacities = [0] * smallest + [each.budget for each in alike]
         for fitted in _realisations(alike[0], smallest, pricer):
-            transfers = transfer_planner(fitted.schedule, fitted.memory, expected_size, pricer)
+            transfers = TransferPlanner(fitted.sequence, fitted.memory, expected_size, pricer)
             points += dict.fromkeys(_point(len(proposals), transfers, each) for each in capacities)
             proposals.append(Proposal(fitted.outline, fitted.memory.addresses))
     points.sort(key=lambda point: (point.fast_bytes, point.arena_bytes, point.cycles))
@@ -121,14 +120,14 @@ def _leanest(tables: list[PlanTable], budget: float) -> Iterator[_Candidate]:
             yield _Candidate(cover, table.saving_from, int(budget))
 
 
-def _realisations(candidate: _Candidate, smallest: bool, pricer: Pricer) -> Iterator[Fitted]:
+def _realisations(candidate: _Candidate, smallest: bool, pricer: Pricer) -> Iterator[Allocated]:
     """With room reserved for weights. The smallest comes also without, if that makes it smaller."""
     cover, fast = candidate.cover, pricer.system.fast_region
     goals = {ARENA: cover.slow_bytes} | {fast: 0 if smallest else candidate.budget}
     effort = _EFFORT_FOR_SMALLEST if smallest else _EFFORT
     reserving = fit(Outline(cover.plans, candidate.saving_from), goals, effort, pricer)
     yield reserving
-    if smallest and reserving.schedule.reservations:
+    if smallest and reserving.sequence.reservations:
         bare = fit(Outline(cover.plans, candidate.saving_from, reserves_weights=False), goals, effort, pricer)
         if bare.memory.sizes[fast] < reserving.memory.sizes[fast]:
             yield bare

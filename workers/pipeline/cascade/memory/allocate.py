@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.pipeline.codegen.liveness import Life
+from workers.pipeline.cascade.memory.liveness import Life
 from workers.pipeline.ir.lift import ALIGNMENT
 
 _LOOKS_PER_MOVE = 400  # at neighbours: where many buffers live at once, moves are dearer and fewer are made

@@ -6,24 +6,24 @@ from workers.npu.accelerators import Shape
 from workers.npu.commands import BRICK, FeatureMap, Kernel, Kind
 from workers.npu.emit.blockdep import Backing, blockdep
 from workers.npu.emit.ranges import channel_offset
-from workers.pipeline.cascade.folding import Ring, Slots, compacted
-from workers.pipeline.cascade.storage import Storage
-from workers.pipeline.codegen.schedule import Schedule, Step
+from workers.pipeline.cascade.rolling import Ring, Slots, compacted
+from workers.pipeline.cascade.steps import Step, StepSequence
+from workers.pipeline.cascade.storage import TensorStorage
 from workers.pipeline.ir.parts import CONSTANT, Barrier, Buffer, Program, Rows
 
 
-def kernels_of(schedule: Schedule, addresses: dict[int, int], program: Program) -> dict[int, Kernel]:
+def kernels_of(sequence: StepSequence, addresses: dict[int, int], program: Program) -> dict[int, Kernel]:
     """By step. Their constants, weights and tables are still where the lowering has them."""
     kernels: dict[int, Kernel] = {}
     written = CONSTANT  # by the previous kernel
-    for position, step in enumerate(schedule.steps):
+    for position, step in enumerate(sequence.steps):
         if isinstance(step, Barrier):
             continue
-        kernel = _kernel(step, schedule.storage, addresses, program)
+        kernel = _kernel(step, sequence.storage, addresses, program)
         dependency = 0
         if position - 1 in kernels:
             backings = [
-                Backing(0 if tensor == CONSTANT else schedule.storage[tensor].size, tensor == written)
+                Backing(0 if tensor == CONSTANT else sequence.storage[tensor].size, tensor == written)
                 for tensor in step.part.tensors[:-1]
             ]
             dependency = blockdep(kernels[position - 1], kernel, backings, program.accelerator)
@@ -32,7 +32,7 @@ def kernels_of(schedule: Schedule, addresses: dict[int, int], program: Program) 
     return kernels
 
 
-def _kernel(step: Step, storage: list[Storage], addresses: dict[int, int], program: Program) -> Kernel:
+def _kernel(step: Step, storage: list[TensorStorage], addresses: dict[int, int], program: Program) -> Kernel:
     part, kernel = step.part, step.part.kernel
     front, back = (step.weights.front, step.weights.back) if step.weights else (0, kernel.shape.depth)
     views, window = [], kernel.window
@@ -64,7 +64,7 @@ def _window(view: FeatureMap, rows: Rows, front: int, back: int) -> FeatureMap:
     return replace(view, bases=(base, 0, 0, 0), shape=shape, height0=shape.height, height1=shape.height)
 
 
-def _placed(view: FeatureMap, buffer: Buffer, storage: Storage, address: int) -> FeatureMap:
+def _placed(view: FeatureMap, buffer: Buffer, storage: TensorStorage, address: int) -> FeatureMap:
     offset, fold = view.bases[0], storage.fold
     if isinstance(fold, Ring):
         row, within = divmod(offset, view.stride_y)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from workers.npu.accelerators import Shape
-from workers.pipeline.cascade.chains import Group, overwriting_pair, typical_height
+from workers.pipeline.cascade.groups import Group, overwriting_pair, typical_height
 from workers.pipeline.cascade.plans import Plan, holds_weights
-from workers.pipeline.cascade.pricing import Piece, Pricer, Prices
-from workers.pipeline.cascade.storage import Storage, folded_storage, sites_of, whole_storage
-from workers.pipeline.cascade.weights import Slice
+from workers.pipeline.cascade.pricing import Portion, Pricer, Prices
+from workers.pipeline.cascade.storage import TensorStorage, rolling_storage, sites_of, whole_storage
+from workers.pipeline.cascade.weights import WeightSlice
 from workers.pipeline.ir.parts import Barrier, Part
 
 
@@ -21,7 +21,7 @@ class Step(NamedTuple):
     top: int
     bottom: int
     block: Shape
-    weights: Slice | None
+    weights: WeightSlice | None
     cascade: int | None = None
 
 
@@ -35,8 +35,8 @@ class Reservation(NamedTuple):
 
 
 @dataclass
-class Schedule:
-    storage: list[Storage]
+class StepSequence:
+    storage: list[TensorStorage]
     steps: list[Step | Barrier] = field(default_factory=list)
     reservations: list[Reservation] = field(default_factory=list)
     # Tensors that belong at the low end of memory. An input and the output that overwrites it lie at opposite
@@ -46,7 +46,7 @@ class Schedule:
 
 
 class Outline(Struct, frozen=True):
-    """All the choices behind a schedule."""
+    """All the choices behind a sequence."""
 
     plans: tuple[Plan, ...]
     saving_from: int
@@ -55,21 +55,21 @@ class Outline(Struct, frozen=True):
     reserves_weights: bool = True  # otherwise they are copied only where memory happens to be free
 
 
-def schedule_of(outline: Outline, pricer: Pricer) -> Schedule:
-    schedule = _Speller(pricer, outline.saving_from).spell(outline)
+def steps_of(outline: Outline, pricer: Pricer) -> StepSequence:
+    sequence = _Speller(pricer, outline.saving_from).spell(outline)
     if not outline.reserves_weights:
-        schedule.reservations.clear()
-    return schedule
+        sequence.reservations.clear()
+    return sequence
 
 
 class _Speller:
     def __init__(self, pricer: Pricer, saving_from: int) -> None:
         self._pricer, self._program, self._system = pricer, pricer.program, pricer.system
-        self._schedule = Schedule(whole_storage(self._program, self._system, saving_from))
+        self._sequence = StepSequence(whole_storage(self._program, self._system, saving_from))
         self._cascades = 0
 
-    def spell(self, outline: Outline) -> Schedule:
-        low = self._schedule.low_tensors
+    def spell(self, outline: Outline) -> StepSequence:
+        low = self._sequence.low_tensors
         for plan in outline.plans:
             nodes = self._program.nodes[plan.start : plan.stop]
             touched = {use.tensor for node in nodes for use in node.uses}
@@ -78,21 +78,21 @@ class _Speller:
             if pair and not bottom_up:
                 low.add(pair[1])
             if pair and plan.stripes:
-                self._schedule.sweeps[plan.start] = len(self._schedule.steps)
+                self._sequence.sweeps[plan.start] = len(self._sequence.steps)
             if plan.stripes:
                 self._add_striped(plan, bottom_up)
                 continue
             for node in nodes:
                 if isinstance(node, Barrier):
-                    self._schedule.steps.append(node)
+                    self._sequence.steps.append(node)
                 else:
                     self._add_whole(node, plan.slice_depth)
-        return self._schedule
+        return self._sequence
 
     def _add_whole(self, part: Part, slice_depth: int) -> None:
-        steps, total = self._schedule.steps, part.kernel.shape.depth
+        steps, total = self._sequence.steps, part.kernel.shape.depth
         depth, first = slice_depth or total, len(steps)
-        block = self._prices(part).block(Piece(part.rows, depth, bool(slice_depth)))
+        block = self._prices(part).block(Portion(part.rows, depth, bool(slice_depth)))
         for front in range(0, total, depth):
             steps.append(
                 Step(part, 0, part.rows, block, _slice(part, front, min(front + depth, total), block))
@@ -101,17 +101,17 @@ class _Speller:
             sizes = self._pricer.slice_bytes(part, depth)
             for turn in range(min(2, len(sizes))):
                 loads = range(first + turn, len(steps), 2)
-                self._schedule.reservations.append(
+                self._sequence.reservations.append(
                     Reservation(first, len(steps) - 1, max(sizes[turn::2]), loads)
                 )
 
     def _add_striped(self, plan: Plan, bottom_up: bool) -> None:
         assert plan.stripes
-        schedule = self._schedule
+        sequence = self._sequence
         group = Group(self._program, self._system, plan.stop, plan.stripes, bottom_up)
         while group.start > plan.start:
             for tensor, (_, fold) in group.prepend()[1].items():
-                schedule.storage[tensor] = folded_storage(fold, self._system)
+                sequence.storage[tensor] = rolling_storage(fold, self._system)
         self._cascades += 1
         steps: dict[int, Step] = {}
         parts = reversed(self._program.nodes[plan.start : plan.stop])
@@ -119,23 +119,23 @@ class _Speller:
             assert isinstance(part, Part)
             prices, height, depth = self._prices(part), typical_height(run), part.kernel.shape.depth
             held = holds_weights(self._pricer, part, prices, height)[plan.hold]
-            usual = prices.block(Piece(height, depth, held))
-            positions = (group.interleaving.steps[run.stripes] + len(schedule.steps)).tolist()
+            usual = prices.block(Portion(height, depth, held))
+            positions = (group.interleaving.steps[run.stripes] + len(sequence.steps)).tolist()
             for position, top, bottom in zip(positions, run.tops.tolist(), run.bottoms.tolist(), strict=True):
-                block = prices.block(Piece(bottom - top, depth, held), usual.depth)
+                block = prices.block(Portion(bottom - top, depth, held), usual.depth)
                 steps[position] = Step(
                     part, top, bottom, block, _slice(part, 0, depth, usual), self._cascades
                 )
             if held:
                 size = self._pricer.slice_bytes(part, depth)[0]
-                schedule.reservations.append(
+                sequence.reservations.append(
                     Reservation(positions[0], positions[-1], size, range(positions[0], positions[0] + 1))
                 )
-        schedule.steps += (steps[position] for position in sorted(steps))
+        sequence.steps += (steps[position] for position in sorted(steps))
 
     def _prices(self, part: Part) -> Prices:
-        return self._pricer.prices(part, sites_of(part, self._schedule.storage, self._program, self._system))
+        return self._pricer.prices(part, sites_of(part, self._sequence.storage, self._program, self._system))
 
 
-def _slice(part: Part, front: int, back: int, block: Shape) -> Slice | None:
-    return Slice(part.streams, front, back, block.depth) if part.kernel.weights else None
+def _slice(part: Part, front: int, back: int, block: Shape) -> WeightSlice | None:
+    return WeightSlice(part.streams, front, back, block.depth) if part.kernel.weights else None

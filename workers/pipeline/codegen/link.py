@@ -1,6 +1,5 @@
 """The kernels and DMAs of each stream, over a constants region that is built anew."""
 
-from collections.abc import Mapping
 from itertools import accumulate
 
 from msgspec.structs import replace
@@ -8,12 +7,12 @@ from msgspec.structs import replace
 from workers.npu.commands import INTERNAL, Dma, DmaSide, FeatureMap, Kernel, Span
 from workers.npu.cost.system import CONSTANTS
 from workers.npu.emit.ranges import bounds
-from workers.pipeline.cascade.weights import Encoded, Slice
-from workers.pipeline.codegen.schedule import Step
-from workers.pipeline.codegen.tables import TableLoad
-from workers.pipeline.codegen.transfers import Load, TransferPlanner, Transfers
+from workers.pipeline.cascade.schedule import Schedule
+from workers.pipeline.cascade.steps import Step
+from workers.pipeline.cascade.transfers.playback import Load
+from workers.pipeline.cascade.transfers.tables import TableLoad
 from workers.pipeline.ir.lift import ALIGNMENT
-from workers.pipeline.ir.parts import CONSTANT, Barrier, Program
+from workers.pipeline.ir.parts import CONSTANT, Barrier
 
 
 class Constants:
@@ -37,25 +36,26 @@ class Constants:
 
 
 class Linker:
-    def __init__(self, program: Program, planner: TransferPlanner, encoded: Mapping[Slice, Encoded]) -> None:
-        self._planner, self._encoded = planner, encoded
-        self._fast_region = planner.system.fast_region
-        self.constants = Constants(program.constants)
-        self._slices = {piece: self.constants.add(each.data) for piece, each in encoded.items()}
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule, self._fast_region = schedule, schedule.fast_region
+        self.constants = Constants(schedule.program.constants)
+        self._slices = {piece: self.constants.add(each.data) for piece, each in schedule.weights.items()}
         self._shifts: dict[FeatureMap, int] = {}
 
-    def streams(self, transfers: Transfers) -> list[list[Kernel | Dma]]:
+    def streams(self) -> list[list[Kernel | Dma]]:
         streams: list[list[Kernel | Dma]] = []
         serving: dict[int, list[Load]] = {}
-        for position, step in enumerate(self._planner.schedule.steps):
+        for position, step in enumerate(self._schedule.steps):
             if isinstance(step, Barrier):
                 streams += [[]] if step.starts_stream else []
                 continue
-            for load in transfers.before.get(position, ()):
+            for load in self._schedule.transfers.before.get(position, ()):
                 streams[-1].append(self._dma(load))
                 for user in load.steps:
                     serving.setdefault(user, []).append(load)
-            streams[-1].append(self._linked(self._planner.kernels[position], step, serving.pop(position, [])))
+            streams[-1].append(
+                self._linked(self._schedule.kernels[position], step, serving.pop(position, []))
+            )
         return streams
 
     def _dma(self, load: Load) -> Dma:
@@ -81,7 +81,7 @@ class Linker:
                 copy = self._fast_region, load.address
         if step.weights:
             region, address = copy or (CONSTANTS, self._slices[step.weights])
-            scales, weights = self._encoded[step.weights]
+            scales, weights = self._schedule.weights[step.weights]
             lengths = [len(stream) for stream in scales + weights]
             spans = [
                 Span(region, *each)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.pipeline.cascade.folding import Slots, compacted, reached, remaining
-from workers.pipeline.cascade.storage import Storage
+from workers.pipeline.cascade.rolling import Slots, compacted, reached, remaining
+from workers.pipeline.cascade.steps import Step, StepSequence
+from workers.pipeline.cascade.storage import TensorStorage
 from workers.pipeline.cascade.stripes import Accesses, in_order
-from workers.pipeline.codegen.schedule import Schedule, Step
 from workers.pipeline.ir.parts import Barrier, Buffer, Integers, Program
 
 _EMPTY = 1 << 40  # an idle buffer is live from this address down to its negative
@@ -29,17 +29,17 @@ def steady_life(first: int, last: int, size: int) -> Life:
     return Life(size, first, np.zeros(last - first + 1, np.int64), np.full(last - first + 1, size))
 
 
-def tensor_lives(schedule: Schedule, program: Program) -> dict[int, Life]:
+def tensor_lives(sequence: StepSequence, program: Program) -> dict[int, Life]:
     """Of the tensors that any step uses."""
     touched: dict[int, list[tuple[int, int, int]]] = {}
-    for position, step in enumerate(schedule.steps):
+    for position, step in enumerate(sequence.steps):
         for tensor, start, end in _bytes_touched(step):
             touched.setdefault(tensor, []).append((position, start, end))
     lives = {}
     for tensor, entries in touched.items():
         buffer = program.tensors[tensor]
         steps, starts, ends = np.array(entries).T
-        lives[tensor] = _life(in_order(steps, starts, ends, buffer), buffer, schedule.storage[tensor])
+        lives[tensor] = _life(in_order(steps, starts, ends, buffer), buffer, sequence.storage[tensor])
     return lives
 
 
@@ -53,7 +53,7 @@ def _bytes_touched(step: Step | Barrier) -> Iterator[tuple[int, int, int]]:
         yield use.tensor, starts[step.top // part.quantum], ends[(step.bottom - 1) // part.quantum]
 
 
-def _life(accesses: Accesses, buffer: Buffer, storage: Storage) -> Life:
+def _life(accesses: Accesses, buffer: Buffer, storage: TensorStorage) -> Life:
     steps, starts, ends = accesses
     first, fold = int(steps[0]), storage.fold
     if isinstance(fold, Slots) and fold.slots == 1:

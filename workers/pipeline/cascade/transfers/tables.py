@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from workers.npu.accelerators import TABLE_MEMORY_SIZE, TABLE_SLOT_SIZE, Accelerator
 from workers.npu.commands import Span
-from workers.pipeline.codegen.schedule import Step
+from workers.pipeline.cascade.steps import Step
 from workers.pipeline.ir.parts import Barrier
 
 _SLOTS = TABLE_MEMORY_SIZE // TABLE_SLOT_SIZE

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
@@ -11,16 +11,18 @@ from msgspec.structs import replace
 
 from workers.npu.commands import INTERNAL, Kernel, Span
 from workers.npu.cost.kernels import Cost, kernel_costs
-from workers.npu.cost.system import CONSTANTS, System
+from workers.npu.cost.system import CONSTANTS
 from workers.npu.cost.timeline import Timeline
 from workers.pipeline.cascade.blocks import KERNEL_COMMAND_BYTES, contention
-from workers.pipeline.cascade.weights import Slice
-from workers.pipeline.codegen.free_space import FreeSpace
-from workers.pipeline.codegen.memory_map import MemoryMap
-from workers.pipeline.codegen.schedule import Schedule, Step
-from workers.pipeline.codegen.tables import TableLoad, table_loads
-from workers.pipeline.codegen.weight_loads import WeightLoad, weight_loads
-from workers.pipeline.ir.parts import Barrier
+from workers.pipeline.cascade.kernels import kernels_of
+from workers.pipeline.cascade.memory.memory_map import MemoryMap
+from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.cascade.steps import Step, StepSequence
+from workers.pipeline.cascade.transfers.free_space import FreeSpace
+from workers.pipeline.cascade.transfers.tables import TableLoad, table_loads
+from workers.pipeline.cascade.transfers.weight_loads import WeightLoad, weight_loads
+from workers.pipeline.cascade.weights import WeightSlice
+from workers.pipeline.ir.parts import Barrier, Part
 
 _DMA_COMMAND_BYTES = 28
 _FURTHEST_AHEAD = 2000  # steps
@@ -50,22 +52,21 @@ class TransferPlanner:
 
     def __init__(
         self,
-        schedule: Schedule,
+        sequence: StepSequence,
         memory: MemoryMap,
-        kernels: dict[int, Kernel],
-        sizes: Mapping[Slice, int],
-        system: System,
+        size_of: Callable[[Part, WeightSlice], int],
+        pricer: Pricer,
     ) -> None:
-        self.schedule, self.memory, self.kernels, self.sizes, self.system = (
-            schedule,
-            memory,
-            kernels,
-            sizes,
-            system,
-        )
-        self.boxes = memory.tensor_boxes(system.fast_region)
+        self.sequence, self.memory, self.system = sequence, memory, pricer.system
+        owners = {
+            step.weights: step.part for step in sequence.steps if isinstance(step, Step) and step.weights
+        }
+        self.sizes = {weights: size_of(part, weights) for weights, part in owners.items()}
+        self.kernels = kernels = kernels_of(sequence, memory.tensor_addresses, pricer.program)
+        system = pricer.system
+        self.boxes = memory.occupancy(system.fast_region)
         self.homes = memory.reservation_addresses(system.fast_region)
-        self.tables = table_loads(schedule.steps, system.accelerator)
+        self.tables = table_loads(sequence.steps, system.accelerator)
         direct = dict(
             zip(kernels, kernel_costs(self._reading(CONSTANTS, list(kernels)), system), strict=True)
         )
@@ -78,7 +79,7 @@ class TransferPlanner:
             position: _StepCosts(cost, buffered.get(position, cost)) for position, cost in direct.items()
         }
         bodies = (
-            self.costs[each].buffered.body if each in kernels else 0 for each in range(len(schedule.steps))
+            self.costs[each].buffered.body if each in kernels else 0 for each in range(len(sequence.steps))
         )
         self.busy_before = [0, *accumulate(bodies)]
 
@@ -88,7 +89,7 @@ class TransferPlanner:
     def _reading(self, region: int, positions: list[int]) -> list[Kernel]:
         kernels = []
         for position in positions:
-            step, kernel = self.schedule.steps[position], self.kernels[position]
+            step, kernel = self.sequence.steps[position], self.kernels[position]
             if isinstance(step, Step) and step.weights:
                 stream = Span(region, 0, self.sizes[step.weights])
                 scales = kernel.scales if step.part.scales_apart else (stream._replace(length=0),)
@@ -99,7 +100,7 @@ class TransferPlanner:
 
 class _Playback:
     def __init__(self, planner: TransferPlanner, capacity: int, from_top: bool) -> None:
-        self._planner, self._system, self._steps = planner, planner.system, planner.schedule.steps
+        self._planner, self._system, self._steps = planner, planner.system, planner.sequence.steps
         self._timeline = Timeline(planner.system)
         self._space = FreeSpace(planner.boxes, capacity, 2 * planner.load_count, from_top)
         self._transfers = Transfers()
@@ -110,7 +111,7 @@ class _Playback:
         self._tables = deque(planner.tables)
         self._weights: deque[WeightLoad] = deque()
         if self._system.buffers_weights:
-            self._weights += weight_loads(planner.schedule, planner.homes, planner.sizes, self._space)
+            self._weights += weight_loads(planner.sequence, planner.homes, planner.sizes, self._space)
 
     def run(self) -> Transfers:
         for position, step in enumerate(self._steps):

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from workers.pipeline.codegen.memory_map import Boxes
+from workers.pipeline.cascade.memory.memory_map import Occupancy
 from workers.pipeline.ir.lift import ALIGNMENT
 
 
 class FreeSpace:
-    def __init__(self, taken: Boxes, capacity: int, spare_boxes: int, from_top: bool) -> None:
+    def __init__(self, taken: Occupancy, capacity: int, spare_boxes: int, from_top: bool) -> None:
         self._from_top = from_top
         self._capacity = capacity - capacity % ALIGNMENT
         self._count = len(taken.first)

@@ -3,12 +3,18 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
+from workers.pipeline.cascade.memory.allocate import allocate, live_bytes
+from workers.pipeline.cascade.memory.memory_map import Addresses, MemoryMap, buffers_of
 from workers.pipeline.cascade.pricing import Pricer
-from workers.pipeline.codegen.allocate import allocate, live_bytes
-from workers.pipeline.codegen.memory_map import MemoryMap, buffers_of
-from workers.pipeline.codegen.schedule import Outline, Schedule, schedule_of
+from workers.pipeline.cascade.steps import Outline, StepSequence, steps_of
+
+
+class Proposal(Struct, frozen=True):
+    outline: Outline
+    addresses: Addresses
 
 
 class Effort(NamedTuple):
@@ -17,20 +23,20 @@ class Effort(NamedTuple):
     steps: int  # in all turns together, since each spells out the whole schedule again
 
 
-class Fitted(NamedTuple):
+class Allocated(NamedTuple):
     outline: Outline
-    schedule: Schedule
+    sequence: StepSequence
     memory: MemoryMap
     overflow: int  # bytes past the goals
     crowded_step: int  # where the highest buffer is first used
 
 
-def fit(outline: Outline, goals: Mapping[int, int], effort: Effort, pricer: Pricer) -> Fitted:
+def fit(outline: Outline, goals: Mapping[int, int], effort: Effort, pricer: Pricer) -> Allocated:
     """A plan that overwrites its input can run either way, which leaves its output in different places."""
     best = _allocated(outline, goals, effort.moves, pricer)
     tried: set[int] = set()
-    for _ in range(min(effort.turns, effort.steps // len(best.schedule.steps))):
-        untried = {start: step for start, step in best.schedule.sweeps.items() if start not in tried}
+    for _ in range(min(effort.turns, effort.steps // len(best.sequence.steps))):
+        untried = {start: step for start, step in best.sequence.sweeps.items() if start not in tried}
         if not untried or not best.overflow:
             break
         start = min(untried, key=lambda each: abs(untried[each] - best.crowded_step))
@@ -40,16 +46,16 @@ def fit(outline: Outline, goals: Mapping[int, int], effort: Effort, pricer: Pric
     return best
 
 
-def _allocated(outline: Outline, goals: Mapping[int, int], moves: int, pricer: Pricer) -> Fitted:
-    schedule = schedule_of(outline, pricer)
-    regions = buffers_of(schedule, pricer.program, pricer.system)
+def _allocated(outline: Outline, goals: Mapping[int, int], moves: int, pricer: Pricer) -> Allocated:
+    sequence = steps_of(outline, pricer)
+    regions = buffers_of(sequence, pricer.program, pricer.system)
     addresses, overflow, crowded_step = {}, 0, 0
     for region, buffers in regions.items():
         lives = buffers.lives
         # Weights go on top, where the memory that they leave joins what is free for prefetching.
-        tiers = [int(tensor not in schedule.low_tensors) for tensor in buffers.tensors]
+        tiers = [int(tensor not in sequence.low_tensors) for tensor in buffers.tensors]
         tiers += [2] * (len(lives) - len(tiers))
-        least = max([int(live_bytes(lives, len(schedule.steps)).max()), *(life.size for life in lives)])
+        least = max([int(live_bytes(lives, len(sequence.steps)).max()), *(life.size for life in lives)])
         goal = max(goals[region], least)
         addresses[region] = allocate(lives, tiers, goal, moves)
         ends = (
@@ -58,4 +64,4 @@ def _allocated(outline: Outline, goals: Mapping[int, int], moves: int, pricer: P
         end, step = max(ends, default=(0, 0))
         if end > goal:
             overflow, crowded_step = overflow + end - goal, step
-    return Fitted(outline, schedule, MemoryMap(regions, addresses), overflow, crowded_step)
+    return Allocated(outline, sequence, MemoryMap(regions, addresses), overflow, crowded_step)

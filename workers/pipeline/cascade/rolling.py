@@ -18,7 +18,7 @@ class Ring(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """The tensor falls into pieces that no stripe straddles. Piece n lies in slot n modulo `slots`."""
+    """The tensor falls into pieces that no stripe straddles. Portion n lies in slot n modulo `slots`."""
 
     size: int
     slots: int
@@ -32,10 +32,10 @@ class Slots(NamedTuple):
         return accesses.steps[np.append(True, changes)], accesses.steps[np.append(changes, True)]
 
 
-Fold = Ring | Slots
+RollingBuffer = Ring | Slots
 
 
-def fold(accesses: Accesses, buffer: Buffer, compact: bool) -> Fold:
+def fold(accesses: Accesses, buffer: Buffer, compact: bool) -> RollingBuffer:
     """The smaller of the two ways."""
     _, starts, ends = accesses
     order = starts.argsort()
