@@ -70,6 +70,15 @@ class FrontPoint(Struct, frozen=True):
     label: str = ""  # for Vela's points, the options that give it
 
 
+class Repair(Struct, frozen=True):
+    """A change without which Vela's build was wrong, or did not come about."""
+
+    kind: Literal["stream", "copy", "rule", "cpu"]
+    operator: str = ""  # of the source model, by TFLite's name; a stream's repair has none
+    name: str = ""  # of its first output tensor
+    rule: str | None = None
+
+
 class Placed(Struct, frozen=True):
     """The operators of a source model, each with where it runs."""
 
@@ -95,6 +104,7 @@ class BuildFacts(Placed, frozen=True):
     input_overwritten: bool
     notes: tuple[str, ...] = ()  # sentences for the user: repairs, --int-io scales, why Vela's schedule won
     front: tuple[FrontPoint, ...] = ()
+    repairs: tuple[Repair, ...] = ()  # `notes` says why each was made, and what they cost
 
 
 class Build(Struct, frozen=True):

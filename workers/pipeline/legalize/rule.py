@@ -3,7 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from farm.spec.errors import ModelError
 from workers.pipeline.formats.tflite.graph import Operator, Tensor
+
+
+class DeclinedError(ModelError):
+    """Why a rule for this kind of operator cannot rewrite this one. It completes "RULE was tried, but"."""
 
 
 @dataclass(frozen=True)
