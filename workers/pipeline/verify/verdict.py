@@ -40,6 +40,11 @@ def verify(
         return Verdict(hazards, check_from_error(error))
 
 
+def quick_verify(file: bytes, source: bytes, accelerator: str) -> Verdict:
+    """The check that every build gets."""
+    return verify(file, source, VerifyOptions(accelerator, random_inputs=1))
+
+
 def _read_compiled(file: bytes) -> Model:
     if file[4:8] != b"TFL3":
         raise ModelError("The file to verify is not a .tflite file. Give the one that the compiler wrote.")
