@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from farm.api.selecting import built, no_build, select, select_one
 from farm.api.session import PathLike, Session
 from farm.files import path_component, set_aside, write_atomically
-from farm.report import firmware, reproduce
+from farm.firmware import sources as firmware
+from farm.report import reproduce
 from farm.spec.errors import UsageError
 from farm.spec.export import FORMATS, Exported, ExportOptions, Format
 from farm.spec.records import Detail, Entry

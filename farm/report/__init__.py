@@ -1,1 +1,1 @@
-"""Stored results as tables, HTML pages and firmware sources."""
+"""Stored results as tables and HTML pages."""

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from farm.report import changes, charts, reproduce, wording
-from farm.report.templating import environment
 from farm.spec.records import Detail, Run
 from farm.sweep.compare import Comparison
 from farm.targets import format_size
+from farm.templating import environment
 
 
 def artifact_page(detail: Detail) -> str:
@@ -35,7 +35,7 @@ def run_page(runs: Sequence[Run], comparison: Comparison | None, details: Sequen
 
 
 def _render(template: str, **context: object) -> str:
-    templates = environment()
+    templates = environment("farm.report")
     templates.filters |= {"size": format_size, "count": "{:,}".format, "time": wording.time}
     templates.globals |= {"charts": charts, "changes": changes, "reproduce": reproduce, "wording": wording}
     return templates.get_template(template).render(context)

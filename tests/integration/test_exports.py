@@ -8,7 +8,7 @@ from ethosu.vela import vela
 from examples.builder import ModelBuilder
 from examples.models import segmenter
 from farm import Farm
-from farm.report.resolver import RESOLVER_METHODS
+from farm.firmware.resolver import RESOLVER_METHODS
 from farm.spec.errors import UsageError
 from farm.spec.options import VelaOptions
 from farm.spec.request import Model

@@ -1,4 +1,4 @@
-"""The Jinja environment for farm/report/templates."""
+"""The Jinja environment for the `templates` folder of a package."""
 
 from typing import TYPE_CHECKING
 
@@ -6,11 +6,11 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-def environment() -> "Environment":
+def environment(package: str) -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape  # slow to import
 
     return Environment(
-        loader=PackageLoader("farm.report"),
+        loader=PackageLoader(package),
         autoescape=select_autoescape(["html"]),
         undefined=StrictUndefined,
         trim_blocks=True,

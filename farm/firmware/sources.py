@@ -2,11 +2,11 @@
 
 import re
 
-from farm.report.resolver import RESOLVER_METHODS
-from farm.report.templating import environment
+from farm.firmware.resolver import RESOLVER_METHODS
 from farm.spec.errors import UsageError
 from farm.spec.export import Exported
 from farm.spec.records import Detail
+from farm.templating import environment
 
 ALIGNMENT = 16  # the NPU's driver refuses base addresses that are not multiples of this
 _BYTES_PER_LINE = 16
@@ -45,7 +45,7 @@ def c_sources(
     """The header, which is to be saved under the name `header`, and the source file."""
     if re.search(r'["\\\x00-\x1f]', header):
         raise UsageError(f"A C file cannot include a header called {header!r}. Choose another name.")
-    templates = environment()
+    templates = environment("farm.firmware")
     templates.filters |= {"literal": _literal, "bytes": _byte_lines}
     _, family, macs = detail.target.accelerator.split("-")
     context = {

@@ -1,0 +1,1 @@
+"""An artifact as C sources for TensorFlow Lite Micro."""
