@@ -52,12 +52,15 @@ def convolution():
     return next(each for each in NpuProgram(resnet(), "ethos-u55-128").kernels if each.weights[0].region == 1)
 
 
-def test_a_dma_is_waited_for_however_many_followed_it(convolution):
-    accelerator, (weights,) = ACCELERATORS["ethos-u55-128"], convolution.weights
+@pytest.mark.parametrize(("name", "place", "outstanding"), [("ethos-u55-256", 3, 0), ("ethos-u65-256", 4, 1)])
+def test_a_dma_is_waited_for_however_many_followed_it(convolution, name, place, outstanding):
+    accelerator, (weights,) = ACCELERATORS[name], convolution.weights
+    convolution = replace(convolution, block=Shape(2, 2, 16))
     needed = Dma(0, DmaSide(0, 0), DmaSide(1, weights.address), weights.length)
     others = [Dma(0, DmaSide(0, 0), DmaSide(1, (n + 1) << 20), 16) for n in range(3)]
-    *_, wait, _ = decode(emit([needed, *others, convolution], accelerator), accelerator)
-    assert replace(wait, offset=0) == Wait(0, for_dma=True, outstanding=1)
+    commands = decode(emit([needed, *others, convolution], accelerator), accelerator)
+    waits = {n: replace(each, offset=0) for n, each in enumerate(commands) if isinstance(each, Wait)}
+    assert waits == {place: Wait(0, for_dma=True, outstanding=outstanding)}
 
 
 def test_a_block_that_overflows_shram_is_refused(convolution):

@@ -100,11 +100,9 @@ def test_no_depth_is_assumed_for_the_dma_queue():
     loads = [Dma(0, DmaSide(0, 0), DmaSide(1, 16 * slot), 16) for slot in range(6)]
     use_first = Dma(0, DmaSide(1, 0), DmaSide(1, 512), 16)
     assert "shares bytes with DMA 0" in stream_hazards([*loads, use_first])[0]
-    assert (
-        "shares bytes with DMA 1"
-        in stream_hazards([*loads, Wait(0, True, 5), replace(use_first, length=32)])[0]
-    )
-    assert not stream_hazards([*loads, Wait(0, True, 5), use_first])
+    waited, u85 = [*loads[:4], Wait(0, True, 3)], ACCELERATORS["ethos-u85-256"]
+    assert "shares bytes with DMA 1" in stream_hazards([*waited, replace(use_first, length=32)], u85)[0]
+    assert not stream_hazards([*waited, use_first], u85)
 
 
 @pytest.mark.parametrize("target", FAMILIES)

@@ -1,13 +1,13 @@
 """Register values from kernels and DMAs, and the words that set them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
 
 from workers.npu.accelerators import TABLE_SLOT_SIZE, Accelerator, Shape
 from workers.npu.commands import INTERNAL, Dma, DmaSide, FeatureMap, Kernel, Kind, Span, Storage
-from workers.npu.emit.waits import WaitTracker
+from workers.npu.emit.waits import waits_before_each
 from workers.npu.registers import U55_FIRST_TABLE, U55_REGISTERS
 from workers.npu.shram import shram_layout
 from workers.npu.workload import Block, Workload, workload_of
@@ -17,17 +17,17 @@ _INTERNAL_TARGET = 3  # in the region field of a DMA to SHRAM: a mask of both co
 _Settings = Iterator[tuple[str, int]]
 
 
-def emit(commands: Iterable[Kernel | Dma], accelerator: Accelerator) -> bytes:
+def emit(commands: Sequence[Kernel | Dma], accelerator: Accelerator) -> bytes:
     """A kernel's geometry, addresses and BLOCKDEP come from its fields, its arithmetic from its registers.
 
     The SHRAM layout and the waits are worked out here. A register is sent only when it changes.
     """
     words: list[int] = []
     sent: dict[str, int] = {}
-    tracker, shram = WaitTracker(accelerator), _Shram(accelerator)
+    shram = _Shram(accelerator)
     if accelerator.family == "u65":
         words += U55_REGISTERS["PARALLEL_MODE"].words(accelerator.cores - 1)
-    for command in commands:
+    for command, waits in zip(commands, waits_before_each(commands, accelerator), strict=True):
         if isinstance(command, Kernel):
             values = _kernel_values(command, shram.boundaries(command), accelerator)
         else:
@@ -36,7 +36,7 @@ def emit(commands: Iterable[Kernel | Dma], accelerator: Accelerator) -> bytes:
             if sent.get(name) != value:
                 sent[name] = value
                 words += U55_REGISTERS[name].words(value)
-        for wait in tracker.waits_before(command):
+        for wait in waits:
             words += U55_REGISTERS["OP_DMA_WAIT" if wait.for_dma else "OP_KERNEL_WAIT"].words(
                 wait.outstanding
             )

@@ -11,6 +11,7 @@ from workers.npu.hazards.buffers import buffer_faults
 from workers.npu.hazards.layout import dma_layout_faults, kernel_layout_faults, self_overlap_faults
 from workers.npu.hazards.memory import Memory
 from workers.npu.hazards.operation import Operation, dma_operation, kernel_operation
+from workers.npu.hazards.precedent import TransposedConvolutions, sums_bricks, wait_faults
 from workers.npu.hazards.queues import Queues
 
 
@@ -32,6 +33,9 @@ def find_hazards(
             faults = walk.dma_faults(command, operation)
         else:
             walk.queues.wait(command)
+            yield from (
+                f"a wait (word {command.offset}) {each}" for each in wait_faults(command, accelerator)
+            )
             continue
         # The other rules take for granted that an operation stays inside its regions.
         for fault in list(walk.memory.range_faults(operation)) or faults:
@@ -45,10 +49,14 @@ class _Walk:
         self._accelerator = accelerator
         self._previous: Kernel | None = None  # the last to write memory
         self._in_chain = False
+        self._transposed = TransposedConvolutions()
 
     def kernel_faults(self, kernel: Kernel, operation: Operation) -> Iterator[str]:
         yield from kernel_layout_faults(kernel)
         yield from buffer_faults(kernel, self._accelerator)
+        yield from self._transposed.stripe_faults(kernel)
+        if sums_bricks(kernel, self._accelerator):
+            yield "is a REDUCE_SUM over NHCWB16, where this accelerator needs NHWC"
         yield from self_overlap_faults(kernel, operation)
         yield from self.memory.unwritten_reads(operation)
         yield from self.queues.start_kernel(operation, self._in_chain)

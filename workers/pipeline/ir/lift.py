@@ -12,6 +12,7 @@ from workers.npu.commands import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Span,
 from workers.npu.cost.system import ARENA, CONSTANTS
 from workers.npu.decode import decode
 from workers.npu.emit.ranges import bounds
+from workers.npu.relayout import with_nhwc_sums
 from workers.npu.rounding import round_up
 from workers.pipeline.formats.tflite.compiled import NpuOperator, arena_offsets, is_npu, npu_operators
 from workers.pipeline.formats.tflite.graph import Tensor
@@ -52,6 +53,9 @@ class _Lifter:
         self._starts = [start for start, _ in self._extents]
         self._views: list[set[FeatureMap]] = [set() for _ in self._extents]
         self._kernel_count = 0
+        payloads = [npu.driver_payload for npu in self._streams]
+        decoded = [decode(each.commands, each.accelerator) for each in payloads]
+        self._commands = with_nhwc_sums(decoded, payloads[0].accelerator)
 
     def program(self, keep_input: bool) -> Program:
         main, payload = self._model.main, self._streams[0].driver_payload
@@ -102,9 +106,8 @@ class _Lifter:
 
     def _stream(self, number: int, npu: NpuOperator) -> Iterator[Node]:
         yield self._barrier(npu.inputs, [], starts_stream=True)
-        payload = npu.driver_payload
         tables: dict[int, Span] = {}  # the source of what was last loaded at each SHRAM address
-        for command in decode(payload.commands, payload.accelerator):
+        for command in self._commands[number]:
             if isinstance(command, Kernel):
                 table = tables[command.table.address] if command.table else None
                 yield self._part(command, table, self._lowering.source_of(number, command.offset * _WORD))

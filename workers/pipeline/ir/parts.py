@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.npu.accelerators import Accelerator
-from workers.npu.commands import BRICK, FeatureMap, Kernel, Kind, Span
+from workers.npu.commands import BRICK, FeatureMap, Kernel, Kind, Span, Upscale
 from workers.npu.emit.ranges import bounds, channel_offset, runs_in_address_order
 from workers.npu.rounding import Numbers, ceil_divide, round_up
 
@@ -105,7 +105,9 @@ class Part:
         )
         only_padding = max(window.pad_top, window.pad_bottom) >= window.height
         splits_a_row = window.upscale and (window.pad_top % 2 or window.stride_y > 1)
-        if changes_scale or only_padding or splits_a_row or not runs_in_address_order(kernel.ofm):
+        # Arm took transposed convolutions out of cascades because of faults.
+        unprecedented = window.upscale is Upscale.ZEROS or not runs_in_address_order(kernel.ofm)
+        if changes_scale or only_padding or splits_a_row or unprecedented:
             return self.rows
         return min(self.rows, 2 if window.upscale else 1)
 
