@@ -5,20 +5,21 @@ worker may not use it. This file is also the child's script where there is no fo
 of ours.
 """
 
+import ctypes
 import faulthandler
 import os
 import signal
 import struct
 import subprocess
 import sys
-import threading
-from array import array
 from typing import IO
 
 from ethosu import mlw_codec
 
 _TIME_LIMIT = 60  # seconds for one stream; the largest take about one
 _LENGTH = struct.Struct("<Q")
+# The module exports its C functions. Its Python wrapper makes an object of each weight, which doubles the time.
+_LIBRARY = ctypes.CDLL(mlw_codec.__file__)
 
 
 class Decompressor:
@@ -36,29 +37,18 @@ class Decompressor:
 
     def decompress(self, stream: bytes) -> bytes | None:
         """The weights as native 16-bit integers, or None if the child did not survive the stream."""
-        watchdog = threading.Timer(_TIME_LIMIT, self._kill)
-        watchdog.start()
-        try:
-            _send(self._requests, stream)
-            return _receive(self._replies)
-        finally:
-            watchdog.cancel()
-            watchdog.join()
+        _send(self._requests, stream)
+        return _receive(self._replies)
 
     def close(self) -> None:
-        self._kill()
         if self._process:
+            self._process.kill()
             self._process.wait()
         else:
+            os.kill(self._pid, signal.SIGKILL)
             os.waitpid(self._pid, 0)
         self._requests.close()
         self._replies.close()
-
-    def _kill(self) -> None:
-        if self._process:
-            self._process.kill()
-        else:
-            os.kill(self._pid, signal.SIGKILL)
 
     def _fork(self) -> None:
         (child_input, requests), (replies, child_output) = os.pipe(), os.pipe()
@@ -83,7 +73,8 @@ class Decompressor:
 
 
 def _send(pipe: IO[bytes], data: bytes) -> None:
-    pipe.write(_LENGTH.pack(len(data)) + data)
+    pipe.write(_LENGTH.pack(len(data)))
+    pipe.write(data)
     pipe.flush()
 
 
@@ -99,7 +90,25 @@ def _serve(input_descriptor: int, output_descriptor: int) -> None:
     for descriptor in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     while (stream := _receive(requests)) is not None:
-        _send(replies, array("h", mlw_codec.decode(bytearray(stream))).tobytes())
+        _die_after(_TIME_LIMIT)
+        values = _decode(stream)
+        _die_after(0)
+        _send(replies, values)
+
+
+def _die_after(seconds: int) -> None:
+    """Ends this process, even inside C code that a corrupt stream has derailed. Zero calls that off."""
+    if sys.platform != "win32":
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(seconds)
+
+
+def _decode(stream: bytes) -> bytes:
+    buffer = ctypes.c_void_p()
+    count = _LIBRARY.mlw_decode(stream, len(stream), ctypes.byref(buffer), 0)
+    values = ctypes.string_at(buffer, count * ctypes.sizeof(ctypes.c_int16))
+    _LIBRARY.mlw_free_outbuf(buffer)
+    return values
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """The order in which the hardware consumes weights.
 
 An order is an array of positions in a padded OHWI volume, so one description serves both directions.
+It counts in cells: the eight input channels that always travel together, or one depthwise weight.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
+from math import prod
 
 import numpy as np
 from msgspec import Struct
@@ -25,7 +28,7 @@ _U85_DEAL = 4  # output channels that go to one decoder before the next has its 
 
 
 class WeightLayout(Struct, frozen=True):
-    """All that the order depends on."""
+    """All that the order of a kernel's weights depends on."""
 
     accelerator: Accelerator
     shape: tuple[int, int, int, int]  # OHWI; depthwise weights have one input channel
@@ -66,27 +69,27 @@ class WeightLayout(Struct, frozen=True):
 
 def to_streams(weights: Weights, layout: WeightLayout) -> list[Weights]:
     """The values of each stream, padding included."""
-    traversal = _traversal(layout)
+    traversal, orders = _traverse(layout)
     volume = np.zeros(traversal.volume, np.int16)
     traversal.real_part(volume)[:] = weights.reshape(len(weights), -1, weights.shape[3])
-    return [volume.ravel()[positions] for positions in traversal.streams()]
+    return [traversal.cells(volume)[positions].view(np.int16) for positions in orders]
 
 
 def from_streams(streams: list[Weights], layout: WeightLayout) -> Weights:
     """The inverse of `to_streams`. A fast stream may have spare values at its end."""
-    if sum(map(len, streams)) < np.prod(layout.shape):
+    if sum(map(len, streams)) < prod(layout.shape):
         raise StreamError("a weight stream holds fewer weights than its kernel needs")
-    traversal = _traversal(layout)
-    orders = traversal.streams()
+    traversal, orders = _traverse(layout)
     if len(streams) != len(orders):
         raise StreamError(f"a kernel has {len(streams)} weight streams and needs {len(orders)}")
     volume = np.zeros(traversal.volume, np.int16)
     for values, positions in zip(streams, orders, strict=True):
-        if len(values) < len(positions) or (len(values) > len(positions) and not layout.format.fast):
-            raise StreamError(f"a weight stream holds {len(values)} values and needs {len(positions)}")
-        volume.ravel()[positions] = values[: len(positions)]
+        needed = len(positions) * traversal.cell
+        if len(values) < needed or (len(values) > needed and not layout.format.fast):
+            raise StreamError(f"a weight stream holds {len(values)} values and needs {needed}")
+        traversal.cells(volume)[positions] = traversal.cells(values[:needed])
     weights = traversal.real_part(volume)
-    if np.count_nonzero(weights) != np.count_nonzero(volume):
+    if any(padding.any() for padding in traversal.padding(volume)):
         raise StreamError("a weight stream has values where only padding belongs")
     return weights.reshape(layout.shape).copy()
 
@@ -107,7 +110,9 @@ class _Traversal(ABC):
         spare_outputs = layout.output_group * layout.accelerator.cores
         inputs = 1 if layout.depthwise else round_up(self.inputs, self.input_block)
         self.volume = (self.outputs + spare_outputs, self.empty_tap + 1, inputs)
-        self.tap_pitch, self.output_pitch = inputs, inputs * (self.empty_tap + 1)
+        self.cell = 1 if layout.depthwise else _INPUT_GROUP
+        self.tap_pitch = inputs // self.cell
+        self.output_pitch = self.tap_pitch * (self.empty_tap + 1)
 
     @abstractmethod
     def streams(self) -> list[_Order]: ...
@@ -115,8 +120,15 @@ class _Traversal(ABC):
     def real_part(self, volume: Weights) -> Weights:
         return volume[: self.outputs, : self.empty_tap, : self.inputs]
 
+    def padding(self, volume: Weights) -> tuple[Weights, ...]:
+        return volume[self.outputs :], volume[:, self.empty_tap], volume[:, :, self.inputs :]
+
+    def cells(self, values: Weights) -> NDArray[np.void]:
+        """A flat view of contiguous values, with an element for each cell."""
+        return values.ravel().view(f"V{self.cell * values.itemsize}")
+
     def sub_kernels(self) -> tuple[list[range], list[range]]:
-        """Their rows and their columns."""
+        """The rows and the columns of the sub-kernels."""
         dilation_y, dilation_x = self.layout.dilation
         return _split(self.height, _SUB_KERNEL // dilation_y), _split(self.width, _SUB_KERNEL // dilation_x)
 
@@ -150,14 +162,15 @@ class _U55Traversal(_Traversal):
         if self.layout.depthwise:
             return np.concatenate([(outputs + each).ravel() for each in taps])
         if self.part_kernel:
-            inputs = np.arange(round_up(self.inputs, _INPUT_GROUP)).reshape(-1, 1, 1, 1, 1, _INPUT_GROUP)
+            inputs = np.arange(round_up(self.inputs, self.cell) // self.cell).reshape(-1, 1, 1, 1, 1, 1)
             pieces = [
                 inputs[at : at + 2] + outputs + each for at in range(0, len(inputs), 2) for each in taps
             ]
             return np.concatenate([piece.ravel() for piece in pieces])
-        inputs = np.arange(self.input_block).reshape(-1, 1, _INPUT_GROUP)
+        step = self.input_block // self.cell
+        inputs = np.arange(step).reshape(-1, 1, 1)
         first = np.concatenate([(outputs + each + inputs).ravel() for each in taps])
-        order: _Order = np.add.outer(np.arange(0, self.inputs, self.input_block), first).ravel()
+        order: _Order = np.add.outer(np.arange(0, self.tap_pitch, step), first).ravel()
         return order
 
     def _taps(self, rows: range, columns: range) -> _Order:
@@ -196,7 +209,7 @@ class _U85Traversal(_Traversal):
         orders = [first + decoder * _U85_DEAL * self.output_pitch for decoder in range(decoders)]
         if not layout.format.fast:
             return orders
-        turn = layout.output_group * self.input_unit * self.tap_unit // decoders
+        turn = layout.output_group * self.input_unit * self.tap_unit // decoders // self.cell
         return [np.stack([order.reshape(-1, turn) for order in orders], axis=1).ravel()]
 
     def _first_decoder(self) -> Iterator[_Order]:
@@ -213,13 +226,15 @@ class _U85Traversal(_Traversal):
         dealt = np.arange(layout.output_group).reshape(-1, layout.accelerator.cores, _U85_DEAL)[:, 0].ravel()
         outputs = np.add.outer(np.arange(0, depth, layout.output_group), dealt) * self.output_pitch
         outputs = outputs.reshape(-1, 1, 1, len(dealt), 1)  # group, tap, input group, output, input
-        inputs = np.arange(unit).reshape(-1, 1, min(unit, _INPUT_GROUP << layout.format.sparse))
+        inputs = np.arange(unit // self.cell).reshape(
+            -1, 1, min(unit // self.cell, 1 << layout.format.sparse)
+        )
         all_rows, all_columns = self.sub_kernels()
         pieces = [
             (outputs + self._taps(rows, columns).reshape(-1, 1, 1, 1) + inputs).ravel()
             for columns, rows in product(all_columns, all_rows)
         ]
-        starts = range(0, self.inputs, unit)
+        starts = [start // self.cell for start in range(0, self.inputs, unit)]
         step = 1 if layout.depthwise else self.input_block // unit
         return [
             np.concatenate([piece + start for piece in pieces for start in starts[at : at + step]])
@@ -227,7 +242,7 @@ class _U85Traversal(_Traversal):
         ]
 
     def _taps(self, rows: range, columns: range) -> _Order:
-        """They snake through the sub-kernel, one phase of the stride at a time."""
+        """The taps snake through the sub-kernel, one phase of the stride at a time."""
         layout, unit = self.layout, self.tap_unit
         stride_y, stride_x = layout.stride if unit > 1 else (1, 1)
         taps = [
@@ -245,5 +260,7 @@ class _U85Traversal(_Traversal):
         return order
 
 
-def _traversal(layout: WeightLayout) -> _Traversal:
-    return _U85Traversal(layout) if layout.accelerator.family == "u85" else _U55Traversal(layout)
+@lru_cache(maxsize=16)  # the slices of a layer share a layout, as do the repeated blocks of a network
+def _traverse(layout: WeightLayout) -> tuple[_Traversal, list[_Order]]:
+    traversal = _U85Traversal(layout) if layout.accelerator.family == "u85" else _U55Traversal(layout)
+    return traversal, traversal.streams()
