@@ -11,10 +11,9 @@ _SEGMENTS = 512  # of an interpolating table
 
 
 def activate(values: Array, activation: Activation, ofm: FeatureMap, regions: Regions) -> Array:
-    """May overwrite `values`, which are int64."""
-    # A wide output without a clamp has no zero point, whatever the register holds.
-    if ofm.zero_point and (activation.limits or ofm.element_size <= 2):
-        values += ofm.zero_point
+    """The elements to store for these scaled int64 `values`, which may be overwritten."""
+    if zero_point := _zero_point(activation, ofm):
+        values += zero_point
     if activation.function in ("TANH", "SIGMOID"):
         values = _s_curve(values, activation, regions)
     if activation.function == "TABLE":
@@ -24,18 +23,28 @@ def activate(values: Array, activation: Activation, ofm: FeatureMap, regions: Re
     )
 
 
+def rectifies(activation: Activation, ofm: FeatureMap) -> bool:
+    """Whether the activation stores the same element for every value at or below zero."""
+    if activation.function or not activation.limits:
+        return False
+    return activation.limits[0] >= _zero_point(activation, ofm)
+
+
+def _zero_point(activation: Activation, ofm: FeatureMap) -> int:
+    """A wide output without a clamp has no zero point, whatever the register holds."""
+    return ofm.zero_point if activation.limits or ofm.element_size <= 2 else 0
+
+
 def value_range(size: int, signed: bool) -> tuple[int, int]:
     bits = 8 * size
     return (-1 << bits - 1, (1 << bits - 1) - 1) if signed else (0, (1 << min(bits, 63)) - 1)
 
 
 def _clamp(values: Array, limits: tuple[int, int] | None, low: int, high: int) -> Array:
-    """To the limits, and in any case to the range from `low` to `high`."""
+    """Clamps `values` in place to the limits, and in any case to the range from `low` to `high`."""
     if limits:
         low, high = min(max(limits[0], low), high), max(min(limits[1], high), low)
-    np.maximum(values, low, out=values)
-    np.minimum(values, high, out=values)
-    return values
+    return values.clip(np.int64(low), np.int64(high), out=values)  # Python's integers take a slower path
 
 
 def _look_up(values: Array, activation: Activation, ofm: FeatureMap, regions: Regions) -> Array:
@@ -45,7 +54,7 @@ def _look_up(values: Array, activation: Activation, ofm: FeatureMap, regions: Re
     index = _clamp(values, activation.limits, low, high)
     index -= low
     if activation.index_size == 1:
-        return np.frombuffer(table, dtype)[index]
+        return np.frombuffer(table, dtype).take(index)
     if activation.index_size != 2 or ofm.element_size == 1:
         raise NotModelledError(f"a table from {8 * activation.index_size} to {8 * ofm.element_size} bits")
     fine = _interpolate(*_segments(table), index, 7)
@@ -55,7 +64,7 @@ def _look_up(values: Array, activation: Activation, ofm: FeatureMap, regions: Re
 
 
 def _s_curve(values: Array, activation: Activation, regions: Regions) -> Array:
-    """The input is wider than 16 bits, in units of 1 / 0x3000. Ties round away from the curve's centre."""
+    """Tanh or sigmoid of a wide input in units of 1 / 0x3000. Ties round away from the curve's centre."""
     if activation.index_size != 2:
         raise NotModelledError(f"the built-in {activation.function.lower()} on other than 16 bits")
     table = activation.table

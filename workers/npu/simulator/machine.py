@@ -27,7 +27,7 @@ from workers.npu.memory import (
     read_span,
     write_feature_map,
 )
-from workers.npu.simulator.activation import activate
+from workers.npu.simulator.activation import activate, rectifies
 from workers.npu.simulator.convolution import Filter, convolve, filter_from_ifm2
 from workers.npu.simulator.elementwise import UNBOUNDED, elementwise
 from workers.npu.simulator.pooling import pool
@@ -45,7 +45,7 @@ Observer = Callable[[int, Array], Array | None]
 
 MAX_ELEMENTS = 1 << 27  # in a kernel's input or output
 MAX_TAPS = 1 << 34  # over all of a kernel's outputs
-_BAND_ELEMENTS = 1 << 15
+_BAND_ELEMENTS = 1 << 15  # scaled at a time: more leave the cache, and fewer cost more calls
 
 _COMBINE: dict[str, np.ufunc] = {"MAX": np.maximum, "MIN": np.minimum}
 _filters: SizedCache[Filter] = SizedCache(256 << 20)
@@ -109,7 +109,7 @@ class _Machine:
             raise NotModelledError(f"a kernel as large as {height}x{width}x{depth}")
 
     def _compute(self, kernel: Kernel) -> Array | None:
-        """The output, or None if it stays in the accumulators."""
+        """The kernel's output, or None if it stays in the accumulators."""
         ifm, ifm2 = self._read(kernel.ifm), self._read(kernel.ifm2) if kernel.ifm2 else None
         if kernel.kind is Kind.ELEMENTWISE:
             values = elementwise(kernel, ifm, ifm2, self._accelerator.family == "u85")
@@ -195,6 +195,7 @@ class _Machine:
             arithmetic.accumulator_bits,
             arithmetic.ofm_scale.rounding,
             arithmetic.ofm_scale.double_round,
+            rectifies(arithmetic.activation, kernel.ofm),
         )
 
 
@@ -206,6 +207,7 @@ def _channel_rescaler(
     bits: int,
     rounding: Rounding,
     double_round: int,
+    rectified: bool,
 ) -> Rescaler:
     scales = decode_scales(streams, depth, accelerator, bits)
-    return Rescaler(scales.multiplier, scales.shift, rounding, double_round, scales.bias)
+    return Rescaler(scales.multiplier, scales.shift, rounding, double_round, scales.bias, rectified)

@@ -18,7 +18,7 @@ from ethosu import mlw_codec
 
 _TIME_LIMIT = 60  # seconds for one stream; the largest take about one
 _LENGTH = struct.Struct("<Q")
-# The module exports its C functions. Its Python wrapper makes an object of each weight, which doubles the time.
+# The module exports its C functions. Its Python wrapper, with an object for each weight, takes twice as long.
 _LIBRARY = ctypes.CDLL(mlw_codec.__file__)
 
 

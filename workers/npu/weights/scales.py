@@ -28,15 +28,18 @@ class Scales(NamedTuple):
 def decode_scales(
     streams: Sequence[bytes], depth: int, accelerator: Accelerator, accumulator_bits: int
 ) -> Scales:
-    """With two streams, each has every other channel."""
-    records = np.empty((depth, RECORD_SIZE), np.uint8)
+    """The scales of `depth` output channels. With two streams, each has every other channel."""
+    buffer = np.zeros(
+        (depth + 1, RECORD_SIZE), np.uint8
+    )  # a spare record, since columns are read 8 bytes wide
+    records = buffer[:depth]
     for core, stream in enumerate(streams):
         share = records[core :: len(streams)]
         if len(stream) < share.size:
             raise StreamError("a scale stream holds fewer channels than its kernel has")
         share[:] = np.frombuffer(stream, np.uint8, share.size).reshape(share.shape)
     layout = _U85_RECORDS[accumulator_bits] if accelerator.family == "u85" else _U55_RECORD
-    bias, multiplier, shift = (_column(records, start, bits) for start, bits in layout)
+    bias, multiplier, shift = (_column(buffer, start, bits) for start, bits in layout)
     bias_bits = layout[0][1]
     return Scales(bias - (bias >> bias_bits - 1 << bias_bits), multiplier, shift)
 
@@ -55,8 +58,7 @@ def _bytes(bits: int) -> int:
     return (bits + 7) // 8
 
 
-def _column(records: NDArray[np.uint8], start: int, bits: int) -> NDArray[np.int64]:
-    wide = np.zeros((len(records), 8), np.uint8)
-    wide[:, : _bytes(bits)] = records[:, start : start + _bytes(bits)]
-    values: NDArray[np.int64] = wide.view("<i8").ravel() & (1 << bits) - 1
+def _column(buffer: NDArray[np.uint8], start: int, bits: int) -> NDArray[np.int64]:
+    words = np.ndarray(len(buffer) - 1, "<i8", buffer, start, (RECORD_SIZE,))
+    values: NDArray[np.int64] = words & (1 << bits) - 1
     return values
