@@ -21,7 +21,7 @@ _UNKNOWN = (-1, "")  # whatever put bytes in memory before the streams ran
 
 
 def with_nhwc_sums(streams: Sequence[list[Command]], accelerator: Accelerator) -> list[list[Command]]:
-    """The streams share an arena, and are in running order. An input that cannot be re-laid stays as it is."""
+    """The streams share an arena, and are in running order. What cannot be re-laid stays as it is."""
     commands = [command for stream in streams for command in stream]
     sums = [
         n for n, each in enumerate(commands) if isinstance(each, Kernel) and sums_bricks(each, accelerator)

@@ -16,13 +16,13 @@ from workers.npu.weights.order import WeightLayout
 
 
 def blockdep_faults(previous: Kernel, kernel: Kernel, accelerator: Accelerator) -> Iterator[str]:
-    safe = _highest_safe(previous, kernel, accelerator)
+    safe = safe_blockdep(previous, kernel, accelerator)
     if kernel.blockdep > safe:
         yield f"has BLOCKDEP {kernel.blockdep}, but the kernel before it allows at most {safe}"
 
 
-def _highest_safe(previous: Kernel, kernel: Kernel, accelerator: Accelerator) -> int:
-    """The answer is exact only where it is below the kernel's own BLOCKDEP."""
+def safe_blockdep(previous: Kernel, kernel: Kernel, accelerator: Accelerator) -> int:
+    """The kernel's own BLOCKDEP, or the highest that is safe if that is lower."""
     limit = kernel.blockdep
     if accelerator.tables_share_banks and previous.table and not kernel.table:
         return 0  # this kernel's buffers would overwrite the table

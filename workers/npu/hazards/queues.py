@@ -39,6 +39,16 @@ class Queues:
         self._dmas.append(dma)
         return faults
 
+    def waits_needed(self, operation: Operation, is_dma: bool) -> list[Wait]:
+        """The least strict waits that would let the operation start."""
+        queues = {True: [[dma] for dma in self._dmas], False: list(self._chains) if is_dma else []}
+        waits = []
+        for for_dma, queue in queues.items():
+            conflicts = [any(map(operation.conflicts_with, running)) for running in reversed(queue)]
+            if any(conflicts):
+                waits.append(Wait(0, for_dma, conflicts.index(True)))
+        return waits
+
     def _missing_dma_waits(self, operation: Operation) -> Iterator[str]:
         for dma in self._dmas:
             if operation.conflicts_with(dma):
