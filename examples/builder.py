@@ -24,11 +24,16 @@ _UNARY: dict[str, Any] = {
     "COS": np.cos,
     "ELU": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
     "EXP": np.exp,
+    "GELU": lambda x: x / 2 * (1 + np.tanh(0.8 * x + 0.036 * x**3)),
     "HARD_SWISH": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "LOG": np.log,
     "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
     "NEG": np.negative,
     "RELU": lambda x: np.maximum(x, 0),
     "RELU6": lambda x: np.clip(x, 0, 6),
+    "RELU_0_TO_1": lambda x: np.clip(x, 0, 1),
+    "RELU_N1_TO_1": lambda x: np.clip(x, -1, 1),
+    "RSQRT": lambda x: x**-0.5,
     "SIN": np.sin,
     "SQRT": lambda x: np.sqrt(np.maximum(x, 0)),
     "SQUARE": np.square,
@@ -63,27 +68,27 @@ class ModelBuilder(CalibratedGraph):
         padding: str = "SAME",
         dilation: Pair = 1,
         activation: str = "NONE",
+        multiplier: int = 1,
     ) -> Tensor:
-        weights, operands = self._weights(x, (1, *_pair(kernel), x.shape[3]), axis=3)
-        real = np.einsum(
-            "nhwcyx,yxc->nhwc", _windows(self.real[x], kernel, stride, padding, dilation), weights[0]
-        )
+        weights, operands = self._weights(x, (1, *_pair(kernel), x.shape[3] * multiplier), axis=3)
+        windows = _windows(self.real[x].repeat(multiplier, axis=3), kernel, stride, padding, dilation)
+        real = np.einsum("nhwcyx,yxc->nhwc", windows, weights[0])
         options = _window_options(
-            schema.DepthwiseConv2DOptionsT(depthMultiplier=1), stride, padding, dilation
+            schema.DepthwiseConv2DOptionsT(depthMultiplier=multiplier), stride, padding, dilation
         )
         return self._activated("DEPTHWISE_CONV_2D", operands, real, options, activation)
 
     def transpose_conv(
         self, x: Tensor, depth: int, kernel: Pair = 3, stride: Pair = 2, *, padding: str = "SAME"
     ) -> Tensor:
-        (kernel_h, kernel_w), (stride_h, stride_w), (_, height, width, _) = (
+        (kernel_h, kernel_w), (stride_h, stride_w), (batch, height, width, _) = (
             _pair(kernel),
             _pair(stride),
             x.shape,
         )
         weights, (_, filters, bias) = self._weights(x, (depth, kernel_h, kernel_w, x.shape[3]), axis=0)
         extra_h, extra_w = max(kernel_h - stride_h, 0), max(kernel_w - stride_w, 0)
-        real = np.zeros((1, height * stride_h + extra_h, width * stride_w + extra_w, depth))
+        real = np.zeros((batch, height * stride_h + extra_h, width * stride_w + extra_w, depth))
         for row, column in np.ndindex(kernel_h, kernel_w):
             real[:, row::stride_h, column::stride_w][:, :height, :width] += (
                 self.real[x] @ weights[:, row, column].T
@@ -93,11 +98,14 @@ class ModelBuilder(CalibratedGraph):
         options = schema.TransposeConvOptionsT(getattr(schema.Padding, padding), stride_w, stride_h)
         return self.operator("TRANSPOSE_CONV", [self.parameter(real.shape), filters, x, bias], real, options)
 
-    def fully_connected(self, x: Tensor, depth: int, *, activation: str = "NONE") -> Tensor:
-        flat = x if len(x.shape) == 2 else self.reshape(x, (x.shape[0], x.size // x.shape[0]))
-        weights, operands = self._weights(flat, (depth, flat.shape[1]), axis=None)
-        real = self.real[flat] @ weights.T
-        return self._activated("FULLY_CONNECTED", operands, real, schema.FullyConnectedOptionsT(), activation)
+    def fully_connected(
+        self, x: Tensor, depth: int, *, activation: str = "NONE", keep_dims: bool = False
+    ) -> Tensor:
+        """With `keep_dims` it reads the last axis, and otherwise all but the first."""
+        flat = x if keep_dims or len(x.shape) == 2 else self.reshape(x, (x.shape[0], x.size // x.shape[0]))
+        weights, operands = self._weights(flat, (depth, flat.shape[-1]), axis=None)
+        options = schema.FullyConnectedOptionsT(keepNumDims=keep_dims)
+        return self._activated("FULLY_CONNECTED", operands, self.real[flat] @ weights.T, options, activation)
 
     def max_pool(self, x: Tensor, kernel: Pair = 2, stride: Pair = 2, *, padding: str = "VALID") -> Tensor:
         real = _windows(self.real[x], kernel, stride, padding).max(axis=(4, 5))
@@ -112,6 +120,10 @@ class ModelBuilder(CalibratedGraph):
     def mean(self, x: Tensor, axes: Sequence[int] = (1, 2), *, keep_dims: bool = True) -> Tensor:
         real = self.real[x].mean(axis=tuple(axes), keepdims=keep_dims)
         return self.operator("MEAN", [x, self.parameter(axes)], real, schema.ReducerOptionsT(keep_dims))
+
+    def sum(self, x: Tensor, axes: Sequence[int], *, keep_dims: bool = True) -> Tensor:
+        real = self.real[x].sum(axis=tuple(axes), keepdims=keep_dims)
+        return self.operator("SUM", [x, self.parameter(axes)], real, schema.ReducerOptionsT(keep_dims))
 
     def add(self, a: Tensor, b: Tensor, *, activation: str = "NONE") -> Tensor:
         return self._binary("ADD", a, b, schema.AddOptionsT(potScaleInt16=False), activation)
@@ -133,6 +145,11 @@ class ModelBuilder(CalibratedGraph):
     def leaky_relu(self, x: Tensor, alpha: float = 0.1) -> Tensor:
         real = np.where(self.real[x] > 0, self.real[x], alpha * self.real[x])
         return self.operator("LEAKY_RELU", [x], real, schema.LeakyReluOptionsT(alpha))
+
+    def prelu(self, x: Tensor, slopes: Tensor) -> Tensor:
+        return self.operator(
+            "PRELU", [x, slopes], np.where(self.real[x] > 0, 1, self.real[slopes]) * self.real[x]
+        )
 
     def softmax(self, x: Tensor) -> Tensor:
         powers = np.exp(self.real[x] - self.real[x].max())
@@ -167,6 +184,11 @@ class ModelBuilder(CalibratedGraph):
         return self.moved(
             "PAD", [x, self.parameter(amounts)], np.pad(self.real[x], amounts), schema.PadOptionsT()
         )
+
+    def mirror_pad(self, x: Tensor, amounts: Sequence[tuple[int, int]], mode: str = "REFLECT") -> Tensor:
+        real = np.pad(self.real[x], amounts, "reflect" if mode == "REFLECT" else "symmetric")
+        options = schema.MirrorPadOptionsT(getattr(schema.MirrorPadMode, mode))
+        return self.moved("MIRROR_PAD", [x, self.parameter(amounts)], real, options)
 
     def slice(
         self, x: Tensor, begin: Sequence[int], end: Sequence[int], strides: Sequence[int] | None = None

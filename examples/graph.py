@@ -44,9 +44,9 @@ class CalibratedGraph:
         self._graph.inputs.append(self.tensor("input", self.random.uniform(-1, 1, shape), "float32"))
         return self._graph.inputs[-1]
 
-    def constant(self, shape: Sequence[int]) -> Tensor:
+    def constant(self, shape: Sequence[int], low: float = -1, high: float = 1) -> Tensor:
         """A random operand for an elementwise operator."""
-        real = self.random.uniform(-1, 1, shape)
+        real = self.random.uniform(low, high, shape)
         tensor = self.tensor("constant", real, self.dtype, self.fit(real))
         assert tensor.quantization
         stored = np.round(real / tensor.quantization.scale) + tensor.quantization.zero_point
