@@ -1,1 +1,1 @@
-"""The search for schedules: stripes, rolling buffers, block configs and where the weights sit."""
+"""A Program to its front of Proposals, and a Proposal to a Schedule. Every choice is made here."""

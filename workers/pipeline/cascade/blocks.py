@@ -11,20 +11,10 @@ from workers.npu.cost.system import ARENA, CONSTANTS, System
 from workers.npu.rounding import Numbers, ceil_divide, round_up
 from workers.npu.shram import LARGEST_BLOCK, SPLIT_DEPTH, shram_layout
 from workers.npu.workload import Block, Workload, workload_of
+from workers.pipeline.cascade.options import DEFAULT_SEARCH, SearchOptions
 
 BlockRecord = tuple[Shape, ...]
 BlockRecords = dict[Workload, BlockRecord]
-
-TALLEST_STRIPE = 16
-# Dearer than the cost model's own figure, so that schedules do not lean on a number that is a guess.
-PLANNING_START_CYCLES = 80
-_BLOCK_CYCLES = 3  # the model gives tiny blocks no cost of their own, which is hard to believe
-_CONTENTION = 0.3
-KERNEL_COMMAND_BYTES = 128
-_EXPOSED_SHARE = 0.3  # of the gap between kernels, even when there are blocks enough to hide it
-_SAMPLED_HEIGHTS = (1, 2, 3, 4, 8, TALLEST_STRIPE)
-_SAMPLED_DEPTHS = (16, 32, 64, LARGEST_BLOCK.depth)
-_BYTES_PER_STEP = 24  # typical of the encoded weights that one MAC step takes for one output channel
 
 
 def signature_of(kernel: Kernel, system: System) -> Workload:
@@ -32,20 +22,22 @@ def signature_of(kernel: Kernel, system: System) -> Workload:
     return workload_of(kernel, system.accelerator)._replace(padded_rows=0, padded_columns=0)
 
 
-def tune_blocks(layer: Workload, system: System) -> BlockRecord:
+def tune_blocks(layer: Workload, system: System, options: SearchOptions = DEFAULT_SEARCH) -> BlockRecord:
     """Price every valid block for each kind of stripe and placement, and keep the winners."""
     blocks = valid_blocks(layer, system)
-    heights = np.array(sorted({layer.height, *(h for h in _SAMPLED_HEIGHTS if h < layer.height)}))
+    heights = np.array(sorted({layer.height, *(h for h in options.sampled_heights if h < layer.height)}))
     stripes = layer._replace(height=heights[:, None])
     fast, constants = system.port_of(system.fast_region), system.port_of(CONSTANTS)
-    per_step = _BYTES_PER_STEP if layer.input_block_depth else 3
+    per_step = options.bytes_per_step if layer.input_block_depth else options.bytes_per_depthwise_step
     weight_bytes = layer.has_weights * layer.depth * (10 + layer.mac_steps * per_step)
     winners: set[int] = set()
     for sites in _sampled_sites(layer, system):
         for weight_port in {fast, constants} if layer.has_weights else {fast}:
             streams = Streams(weight_bytes, weight_port, 0, weight_port)
-            cycles, _ = planned_cycles(stripes, blocks, sites, streams, KERNEL_COMMAND_BYTES, system)
-            for depth in _SAMPLED_DEPTHS if layer.has_weights else _SAMPLED_DEPTHS[-1:]:
+            cycles, _ = planned_cycles(
+                stripes, blocks, sites, streams, options.kernel_command_bytes, system, options
+            )
+            for depth in options.sampled_depths if layer.has_weights else options.sampled_depths[-1:]:
                 winners.update(np.where(blocks.depth <= depth, cycles, np.inf).argmin(axis=1).tolist())
     return tuple(Shape(*(int(axis[index]) for axis in blocks)) for index in sorted(winners))
 
@@ -64,7 +56,7 @@ def _sampled_sites(layer: Workload, system: System) -> set[tuple[Site, Site, Sit
 
 
 def valid_blocks(layer: Workload, system: System) -> Block:
-    """All that fit in SHRAM, less those that cut the layer into as many pieces as a smaller one does."""
+    """The blocks that fit in SHRAM, less those that cut the layer into as many pieces as a smaller one."""
     unit = system.accelerator.micro_block
 
     def even_cuts(size: int, step: int, largest: int) -> Numbers:
@@ -90,27 +82,28 @@ def planned_cycles(
     streams: Streams,
     command_bytes: Numbers,
     system: System,
+    options: SearchOptions,
 ) -> tuple[Numbers, Numbers]:
     """What a kernel is likely to add to a stream, and for how much of that it holds the constants' port."""
     blocks = clipped(blocks, work.height, system)
     cost = estimate(work, blocks, sites, streams, system)
     tiles = ceil_divide(work.height, blocks.height) * ceil_divide(work.width, blocks.width)
     hidden = np.minimum(tiles - 1, system.accelerator.max_blockdep) * cost.period
-    gap = np.maximum(cost.head + cost.tail - hidden, (cost.head + cost.tail) * _EXPOSED_SHARE)
+    gap = np.maximum(cost.head + cost.tail - hidden, (cost.head + cost.tail) * options.exposed_share)
     port = cost.port1 if system.port_of(CONSTANTS) else cost.port0
     port = port + command_bytes / system.bus_of(CONSTANTS).bandwidth
-    overhead = PLANNING_START_CYCLES + _BLOCK_CYCLES * cost.body / cost.period
+    overhead = options.start_cycles + options.block_cycles * cost.body / cost.period
     cycles = np.maximum(cost.body + gap + overhead, port)
-    return cycles + contention(cycles, port) * system.buffers_weights, port
+    return cycles + contention(cycles, port, options) * system.buffers_weights, port
 
 
-def contention(cycles: Numbers, port_cycles: Numbers) -> Numbers:
+def contention(cycles: Numbers, port_cycles: Numbers, options: SearchOptions) -> Numbers:
     """What a kernel that could hide its use of the constants' port loses by sharing that with prefetches."""
-    return _CONTENTION * np.minimum(port_cycles, cycles - port_cycles)
+    return options.contention * np.minimum(port_cycles, cycles - port_cycles)
 
 
 def clipped(block: Block, rows: Numbers, system: System) -> Block:
-    """No taller than a stripe needs."""
+    """The block, no taller than a stripe of that many rows needs."""
     return block._replace(
         height=np.minimum(block.height, round_up(rows, system.accelerator.micro_block.height))
     )

@@ -10,21 +10,14 @@ from workers.npu.cost.system import ARENA, CACHE
 from workers.npu.rounding import round_up
 from workers.pipeline.cascade.plans import Planner
 from workers.pipeline.cascade.pricing import Pricer
-from workers.pipeline.cascade.proposals import Allocated, Effort, Proposal, fit
+from workers.pipeline.cascade.proposals import Allocated, Proposal, allocate_outline
 from workers.pipeline.cascade.search import Cover, Floats, PlanTable
 from workers.pipeline.cascade.steps import Outline
 from workers.pipeline.cascade.storage import saving_thresholds
 from workers.pipeline.cascade.transfers.playback import TransferPlanner
-from workers.pipeline.cascade.weights import WeightSlice, expected_bytes
-from workers.pipeline.ir.lift import ALIGNMENT
+from workers.pipeline.cascade.weights import WeightSlice
+from workers.pipeline.ir.buffers import ALIGNMENT
 from workers.pipeline.ir.parts import Part
-
-_BUDGETS = 20
-_FEWEST_BUDGETS = 4
-_NODE_VISITS = 60_000  # budgets times nodes: very long programs get fewer budgets
-_CROWDING = 1.7  # budgets lie closer together near the smallest, where a few bytes change most
-_EFFORT = Effort(moves=500, turns=3, steps=30_000)
-_EFFORT_FOR_SMALLEST = Effort(moves=2000, turns=5, steps=200_000)
 
 
 class Point(Struct, frozen=True):
@@ -43,64 +36,66 @@ class Front(Struct, frozen=True):
     points: tuple[Point, ...]  # by size; not only the best, since a larger budget may reorder them
 
 
-class _Candidate(NamedTuple):
+class _Pick(NamedTuple):
+    """A cover that was chosen for a budget."""
+
     cover: Cover
     saving_from: int
     budget: int
 
 
 def search_front(pricer: Pricer, cache_size: int | None) -> Front:
-    planner = Planner(pricer)
-    tables = [PlanTable(planner, each) for each in saving_thresholds(pricer.program, pricer.system)]
+    planner, options = Planner(pricer), pricer.options
+    tables = [PlanTable(planner, each) for each in saving_thresholds(pricer.program, pricer.system, options)]
     budgets = _budgets(min(table.least_fast_bytes() for table in tables), cache_size, pricer)
-    candidates = list(_quickest(tables, budgets, np.full((len(tables), len(budgets)), np.inf)))
+    picks = list(_quickest(tables, budgets, np.full((len(tables), len(budgets)), np.inf)))
     if pricer.system.fast_region == CACHE:
-        candidates += _with_least_arena(tables, budgets[::-4])
+        picks += _with_least_arena(tables, budgets[:: -options.least_arena_stride])
     else:
-        # Its estimate is the least, but plans that fill that much leave the allocator no freedom.
-        candidates += _leanest(tables, budgets[0])
+        # A cover that fills the smallest budget in many places leaves the allocator no freedom.
+        picks += _leanest(tables, budgets[0])
 
-    def expected_size(part: Part, piece: WeightSlice) -> int:
-        """Encoding the weights would take longer than all the rest."""
-        return expected_bytes(part, piece.front, piece.back, pricer.profiles)
+    def expected_size(part: Part, weights: WeightSlice) -> int:
+        # Encoding the weights would take longer than all the rest.
+        return pricer.expected_bytes(part, weights.channels)
 
     proposals: list[Proposal] = []
     points: list[Point] = []
-    by_plans: dict[object, list[_Candidate]] = {}
-    for candidate in candidates:
-        by_plans.setdefault((candidate.cover.plans, candidate.saving_from), []).append(candidate)
+    by_plans: dict[object, list[_Pick]] = {}
+    for pick in picks:
+        by_plans.setdefault((pick.cover.plans, pick.saving_from), []).append(pick)
     for alike in by_plans.values():
         smallest = alike[0].cover.fast_bytes <= int(budgets[0])
         capacities = [0] * smallest + [each.budget for each in alike]
-        for fitted in _realisations(alike[0], smallest, pricer):
-            transfers = TransferPlanner(fitted.sequence, fitted.memory, expected_size, pricer)
+        for allocated in _allocations(alike[0], smallest, pricer):
+            transfers = TransferPlanner(allocated.sequence, allocated.memory, expected_size, pricer)
             points += dict.fromkeys(_point(len(proposals), transfers, each) for each in capacities)
-            proposals.append(Proposal(fitted.outline, fitted.memory.addresses))
+            proposals.append(Proposal(allocated.outline, allocated.memory.addresses))
     points.sort(key=lambda point: (point.fast_bytes, point.arena_bytes, point.cycles))
     return Front(tuple(proposals), tuple(points))
 
 
 def _budgets(least: int, cache_size: int | None, pricer: Pricer) -> Floats:
-    """From the least that might do, to enough for every tensor whole beside all of the weights."""
-    program = pricer.program
+    """Sizes of fast memory, from the least that might do to enough for whole tensors and all the weights."""
+    program, options = pricer.program, pricer.options
     weights = {part.streams for part in program.parts()} if pricer.system.buffers_weights else set()
-    most = int(program.live_bytes([tensor.size for tensor in program.tensors]).max())
-    most += int(1.1 * sum(span.length for streams in weights for span in streams))
-    crowding = _CROWDING
+    most = int(program.live_bytes().max())
+    most += int(options.weight_headroom * sum(span.length for streams in weights for span in streams))
+    crowding = options.budget_crowding
     if pricer.system.fast_region == CACHE:
         most = most if cache_size is None else min(most, cache_size)
-        least, crowding = max(most // 48, ALIGNMENT), 1
-    count = max(_FEWEST_BUDGETS, min(_BUDGETS, _NODE_VISITS // len(program.nodes)))
+        least, crowding = max(most // options.cache_range, ALIGNMENT), 1
+    count = max(options.fewest_budgets, min(options.most_budgets, options.node_visits // len(program.nodes)))
     ladder = least * (max(most, least) / least) ** (np.linspace(0, 1, count) ** crowding)
     ladder = np.minimum(round_up(ladder.round(), ALIGNMENT), max(most, least))
     return np.unique(np.append(ladder, 0) if pricer.system.fast_region == CACHE else ladder)
 
 
-def _quickest(tables: list[PlanTable], budgets: Floats, slow_budgets: Floats) -> Iterator[_Candidate]:
+def _quickest(tables: list[PlanTable], budgets: Floats, slow_budgets: Floats) -> Iterator[_Pick]:
     covers = [table.covers(budgets, slow) for table, slow in zip(tables, slow_budgets, strict=True)]
     for budget, *options in zip(budgets, *covers, strict=True):
         found = [
-            _Candidate(cover, table.saving_from, int(budget))
+            _Pick(cover, table.saving_from, int(budget))
             for cover, table in zip(options, tables, strict=True)
             if cover
         ]
@@ -108,27 +103,29 @@ def _quickest(tables: list[PlanTable], budgets: Floats, slow_budgets: Floats) ->
             yield min(found, key=lambda each: each.cover.cycles)
 
 
-def _with_least_arena(tables: list[PlanTable], budgets: Floats) -> Iterator[_Candidate]:
+def _with_least_arena(tables: list[PlanTable], budgets: Floats) -> Iterator[_Pick]:
     least = np.min([table.least_slow_bytes(budgets) for table in tables], axis=0)
     return _quickest(tables, budgets, np.tile(least, (len(tables), 1)))
 
 
-def _leanest(tables: list[PlanTable], budget: float) -> Iterator[_Candidate]:
+def _leanest(tables: list[PlanTable], budget: float) -> Iterator[_Pick]:
     for table in tables:
         if table.least_fast_bytes() <= budget:
             cover = table.lean_cover(budget)
-            yield _Candidate(cover, table.saving_from, int(budget))
+            yield _Pick(cover, table.saving_from, int(budget))
 
 
-def _realisations(candidate: _Candidate, smallest: bool, pricer: Pricer) -> Iterator[Allocated]:
-    """With room reserved for weights. The smallest comes also without, if that makes it smaller."""
-    cover, fast = candidate.cover, pricer.system.fast_region
-    goals = {ARENA: cover.slow_bytes} | {fast: 0 if smallest else candidate.budget}
-    effort = _EFFORT_FOR_SMALLEST if smallest else _EFFORT
-    reserving = fit(Outline(cover.plans, candidate.saving_from), goals, effort, pricer)
+def _allocations(pick: _Pick, smallest: bool, pricer: Pricer) -> Iterator[Allocated]:
+    """A cover allocated with room for its weights. The smallest comes also without, if that is smaller."""
+    cover, fast = pick.cover, pricer.system.fast_region
+    goals = {ARENA: cover.slow_bytes} | {fast: 0 if smallest else pick.budget}
+    effort = pricer.options.effort_for_smallest if smallest else pricer.options.effort
+    reserving = allocate_outline(Outline(cover.plans, pick.saving_from), goals, effort, pricer)
     yield reserving
     if smallest and reserving.sequence.reservations:
-        bare = fit(Outline(cover.plans, candidate.saving_from, reserves_weights=False), goals, effort, pricer)
+        bare = allocate_outline(
+            Outline(cover.plans, pick.saving_from, reserves_weights=False), goals, effort, pricer
+        )
         if bare.memory.sizes[fast] < reserving.memory.sizes[fast]:
             yield bare
 

@@ -5,30 +5,29 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.npu.accelerators import Shape
-from workers.npu.cost.kernels import Site, Streams
+from workers.npu.cost.kernels import Cost, Site, Streams
 from workers.npu.cost.system import CONSTANTS, System
 from workers.npu.rounding import Numbers
 from workers.npu.shram import SPLIT_DEPTH
 from workers.npu.workload import Block, Workload
 from workers.pipeline.cascade.blocks import (
-    KERNEL_COMMAND_BYTES,
-    TALLEST_STRIPE,
     BlockRecords,
     clipped,
     planned_cycles,
     signature_of,
 )
-from workers.pipeline.cascade.weights import WeightProfiles, expected_bytes, shared_streams
-from workers.pipeline.ir.parts import Part, Program
+from workers.pipeline.cascade.options import DEFAULT_SEARCH, SearchOptions
+from workers.pipeline.cascade.storage import TensorStorage, sites_of
+from workers.pipeline.cascade.weights import WeightProfiles, channel_slices, expected_bytes, shared_streams
+from workers.pipeline.ir.box import Range
+from workers.pipeline.ir.parts import Part
+from workers.pipeline.ir.program import Program
 
 Sites = tuple[Site, Site, Site]
-_SLICE_COMMAND_BYTES = 64
-_SLICE_DEPTHS = (16, 32, 48, 64, 96, 128, 256, 512)
-_MOST_SLICES = 128
 
 
 class Portion(NamedTuple):
-    """A kernel that is cut from a Part."""
+    """The size of a kernel that is cut from a Part, which is all that its price depends on."""
 
     rows: int
     depth: int
@@ -41,41 +40,51 @@ class Price(NamedTuple):
 
 
 class Prices:
-    """Of all the pieces of one layer, with its tensors in one placement."""
+    """The prices of all the portions of one layer, with its tensors in one placement."""
 
     def __init__(
-        self, pieces: list[Portion], blocks: Block, cycles: Numbers, port: Numbers, system: System
+        self, portions: list[Portion], blocks: Block, cycles: Numbers, port: Numbers, system: System
     ) -> None:
-        self._rows = {piece: row for row, piece in enumerate(pieces)}
+        self._rows = {portion: row for row, portion in enumerate(portions)}
         self._blocks, self._cycles, self._system = blocks, cycles, system
-        best = np.arange(len(pieces)), cycles.argmin(axis=1)
-        self.of = dict(zip(pieces, map(Price, cycles[best].tolist(), port[best].tolist()), strict=True))
+        best = np.arange(len(portions)), cycles.argmin(axis=1)
+        self.of = dict(zip(portions, map(Price, cycles[best].tolist(), port[best].tolist()), strict=True))
         self._chosen: dict[tuple[Portion, int | None], Shape] = {}
 
-    def block(self, piece: Portion, depth: int | None = None) -> Shape:
+    def block(self, portion: Portion, depth: int | None = None) -> Shape:
         """The best block, or the best of that depth: stripes that share weights must agree on it."""
-        if (piece, depth) not in self._chosen:
-            cycles = self._cycles[self._rows[piece]]
+        if (portion, depth) not in self._chosen:
+            cycles = self._cycles[self._rows[portion]]
             index = (
                 cycles if depth is None else np.where(self._blocks.depth == depth, cycles, np.inf)
             ).argmin()
-            block = clipped(Block(*(axis[index] for axis in self._blocks)), piece.rows, self._system)
-            self._chosen[piece, depth] = Shape(*map(int, block))
-        return self._chosen[piece, depth]
+            block = clipped(Block(*(axis[index] for axis in self._blocks)), portion.rows, self._system)
+            self._chosen[portion, depth] = Shape(*map(int, block))
+        return self._chosen[portion, depth]
 
 
 class Pricer:
+    """Prices the Parts of one program on one system. Every stage of the search is handed one."""
+
     def __init__(
-        self, program: Program, system: System, records: BlockRecords, profiles: WeightProfiles
+        self,
+        program: Program,
+        system: System,
+        records: BlockRecords,
+        profiles: WeightProfiles,
+        options: SearchOptions = DEFAULT_SEARCH,
     ) -> None:
-        self.program, self.system = program, system
-        self._records, self.profiles = records, profiles
-        self.shared = shared_streams(program)
+        self.program, self.system, self.options = program, system, options
+        self._records, self._profiles = records, profiles
+        self._shared = shared_streams(program)
         self._layers: dict[Part, int] = {}
         self._numbers: dict[tuple[object, ...], int] = {}
         self._prices: dict[tuple[int, Sites], Prices] = {}
+        self._slice_bytes: dict[tuple[Part, int], list[int]] = {}
+        self.step_costs: dict[tuple[object, ...], Cost] = {}  # proposals share most of their steps
 
-    def prices(self, part: Part, sites: Sites) -> Prices:
+    def prices(self, part: Part, storage: list[TensorStorage]) -> Prices:
+        sites = sites_of(part, storage, self.program, self.system)
         if part not in self._layers:
             lengths = tuple(span.length for span in part.streams)
             key = (
@@ -85,7 +94,7 @@ class Pricer:
                 tuple(self.slice_depths(part)),
             )
             self._layers[part] = self._numbers.setdefault(
-                (*key, part.streams in self.shared), len(self._numbers)
+                (*key, part.streams in self._shared), len(self._numbers)
             )
         placed = self._layers[part], sites
         if placed not in self._prices:
@@ -96,25 +105,40 @@ class Pricer:
         return self.system.buffers_weights and bool(part.kernel.weights)
 
     def slice_depths(self, part: Part) -> list[int]:
-        if part.number not in self.profiles:
+        if part.number not in self._profiles:
             return []
-        depth = part.kernel.shape.depth
-        return [each for each in _SLICE_DEPTHS if each < depth <= each * _MOST_SLICES]
+        options = self.options
+        return [each for each in options.slice_depths if each < part.depth <= each * options.most_slices]
 
     def slice_bytes(self, part: Part, depth: int) -> list[int]:
         """The room for each slice of that many channels."""
-        total = part.kernel.shape.depth
-        return [
-            expected_bytes(part, front, min(front + depth, total), self.profiles)
-            for front in range(0, total, depth)
-        ]
+        if (part, depth) not in self._slice_bytes:
+            self._slice_bytes[part, depth] = [
+                self.expected_bytes(part, each) for each in channel_slices(part, depth)
+            ]
+        return self._slice_bytes[part, depth]
+
+    def expected_bytes(self, part: Part, channels: Range) -> int:
+        return expected_bytes(part, channels, self._profiles, self.options)
+
+    def holds_weights(self, part: Part, prices: Prices, height: int) -> list[bool]:
+        """Whether stripes of that height keep the Part's weights in fast memory, at each hold threshold."""
+        if not self.can_buffer(part):
+            return [False] * len(self.options.hold_thresholds)
+        direct, buffered = (prices.of[Portion(height, part.depth, each)] for each in (False, True))
+        saved = (direct.cycles - buffered.cycles) * part.rows / height
+        copying = self.slice_bytes(part, part.depth)[0] / self.system.bus_of(CONSTANTS).bandwidth
+        return [saved > threshold * copying for threshold in self.options.hold_thresholds]
 
     def _price(self, part: Part, layer: Workload, sites: Sites) -> Prices:
-        heights = [*range(1, min(part.rows, TALLEST_STRIPE + 1) if part.can_stripe else 1), part.rows]
+        heights = [
+            *range(1, min(part.rows, self.options.tallest_stripe + 1) if part.can_stripe else 1),
+            part.rows,
+        ]
         sources = (False, True) if self.can_buffer(part) else (False,)
-        pieces = [Portion(rows, layer.depth, buffered) for rows in heights for buffered in sources]
-        pieces += [Portion(part.rows, depth, True) for depth in self.slice_depths(part)]
-        rows, depths, buffered = np.array(pieces).T[:, :, None]
+        portions = [Portion(rows, layer.depth, buffered) for rows in heights for buffered in sources]
+        portions += [Portion(part.rows, depth, True) for depth in self.slice_depths(part)]
+        rows, depths, buffered = np.array(portions).T[:, :, None]
         blocks = Block(*np.array(self._records[layer]).T)
 
         port = np.where(
@@ -123,13 +147,13 @@ class Pricer:
         size = sum(span.length for span in part.streams) * depths / layer.depth
         sliced = depths < layer.depth
         work = layer._replace(height=rows, depth=depths)
-        commands = np.where(sliced, _SLICE_COMMAND_BYTES, KERNEL_COMMAND_BYTES)
+        commands = np.where(sliced, self.options.slice_command_bytes, self.options.kernel_command_bytes)
         cycles, busy = planned_cycles(
-            work, blocks, sites, Streams(size, port, 0, port), commands, self.system
+            work, blocks, sites, Streams(size, port, 0, port), commands, self.system, self.options
         )
         allowed = ~sliced | ((blocks.depth <= depths) & (blocks.depth % SPLIT_DEPTH == 0))
-        if part.streams in self.shared:
+        if part.streams in self._shared:
             # Every user must read the same encoding, wherever its tensors lie.
             nearest = blocks.depth[np.abs(blocks.depth - part.kernel.block.depth).argmin()]
             allowed = allowed & (blocks.depth == nearest)
-        return Prices(pieces, blocks, np.where(allowed, cycles, np.inf), busy, self.system)
+        return Prices(portions, blocks, np.where(allowed, cycles, np.inf), busy, self.system)

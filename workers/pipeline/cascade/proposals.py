@@ -1,4 +1,4 @@
-"""The directions and addresses that bring a cover of plans within the memory that it was planned for."""
+"""Proposals: the directions and addresses that bring a cover within the memory that it was planned for."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,19 +8,16 @@ from msgspec.structs import replace
 
 from workers.pipeline.cascade.memory.allocate import allocate, live_bytes
 from workers.pipeline.cascade.memory.memory_map import Addresses, MemoryMap, buffers_of
+from workers.pipeline.cascade.options import Effort
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.steps import Outline, StepSequence, steps_of
 
 
 class Proposal(Struct, frozen=True):
+    """An outline with the addresses of its buffers, from which a schedule can be made again."""
+
     outline: Outline
     addresses: Addresses
-
-
-class Effort(NamedTuple):
-    moves: int  # of the allocator
-    turns: int  # of a plan's direction
-    steps: int  # in all turns together, since each spells out the whole schedule again
 
 
 class Allocated(NamedTuple):
@@ -31,12 +28,15 @@ class Allocated(NamedTuple):
     crowded_step: int  # where the highest buffer is first used
 
 
-def fit(outline: Outline, goals: Mapping[int, int], effort: Effort, pricer: Pricer) -> Allocated:
-    """A plan that overwrites its input can run either way, which leaves its output in different places."""
+def allocate_outline(outline: Outline, goals: Mapping[int, int], effort: Effort, pricer: Pricer) -> Allocated:
+    """The outline allocated as nearly within each region's goal as that effort reaches.
+
+    A plan that overwrites its input can run either way, which leaves its output in different places.
+    """
     best = _allocated(outline, goals, effort.moves, pricer)
     tried: set[int] = set()
     for _ in range(min(effort.turns, effort.steps // len(best.sequence.steps))):
-        untried = {start: step for start, step in best.sequence.sweeps.items() if start not in tried}
+        untried = {start: step for start, step in best.sequence.overwrites.items() if start not in tried}
         if not untried or not best.overflow:
             break
         start = min(untried, key=lambda each: abs(untried[each] - best.crowded_step))
@@ -57,7 +57,7 @@ def _allocated(outline: Outline, goals: Mapping[int, int], moves: int, pricer: P
         tiers += [2] * (len(lives) - len(tiers))
         least = max([int(live_bytes(lives, len(sequence.steps)).max()), *(life.size for life in lives)])
         goal = max(goals[region], least)
-        addresses[region] = allocate(lives, tiers, goal, moves)
+        addresses[region] = allocate(lives, tiers, goal, moves, pricer.options)
         ends = (
             (address + life.size, life.first) for life, address in zip(lives, addresses[region], strict=True)
         )

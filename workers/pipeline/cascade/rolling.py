@@ -1,13 +1,13 @@
-"""Folding a tensor that lives inside one plan into a rolling buffer."""
+"""The rolling buffer of a tensor that lives and dies inside one plan."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from workers.npu.rounding import Numbers, round_up
+from workers.npu.rounding import round_up
 from workers.pipeline.cascade.stripes import Accesses
-from workers.pipeline.ir.lift import ALIGNMENT
-from workers.pipeline.ir.parts import Buffer, Integers
+from workers.pipeline.ir.box import Integers
+from workers.pipeline.ir.buffers import ALIGNMENT, Buffer
 
 
 class Ring(NamedTuple):
@@ -28,36 +28,30 @@ class Slots(NamedTuple):
 
     def occupied(self, accesses: Accesses) -> tuple[Integers, Integers]:
         """The first and last step of each stay in a single slot."""
-        changes = self.pieces[1:] != self.pieces[:-1]
-        return accesses.steps[np.append(True, changes)], accesses.steps[np.append(changes, True)]
+        changes = np.concatenate(((True,), self.pieces[1:] != self.pieces[:-1], (True,)))
+        return accesses.steps[changes[:-1]], accesses.steps[changes[1:]]
 
 
 RollingBuffer = Ring | Slots
 
 
-def fold(accesses: Accesses, buffer: Buffer, compact: bool) -> RollingBuffer:
-    """The smaller of the two ways."""
+def rolling_buffer(accesses: Accesses, buffer: Buffer, compact: bool) -> RollingBuffer:
+    """The tensor as a ring of rows or as slots, whichever is smaller."""
     _, starts, ends = accesses
     order = starts.argsort()
     lows, highs = starts[order], np.maximum.accumulate(ends[order])
-    breaks = np.flatnonzero(highs[:-1] <= lows[1:])
-    cuts = np.append(lows[0], lows[breaks + 1])
-    piece_bytes = int((np.append(highs[breaks], highs[-1]) - cuts).max())
+    breaks = (highs[:-1] <= lows[1:]).nonzero()[0]
+    cuts = np.concatenate((lows[:1], lows[breaks + 1]))
+    piece_bytes = int((np.concatenate((highs[breaks], highs[-1:])) - cuts).max())
     pieces = cuts.searchsorted(starts, "right") - 1
     count = _widest(pieces, pieces + 1)
     if compact:
-        piece_bytes = compacted(piece_bytes, buffer)
+        piece_bytes = buffer.compacted(piece_bytes)
     slots = Slots(count * round_up(piece_bytes, ALIGNMENT), count, cuts, pieces, compact)
     if buffer.grid is None or count == 1 < len(cuts):
         return slots
     ring_bytes = _widest(starts, ends)
     return slots if slots.size <= ring_bytes else Ring(ring_bytes, ring_bytes // buffer.grid.pitch())
-
-
-def compacted(offset: Numbers, buffer: Buffer) -> Numbers:
-    """An offset of whole NHCWB16 rows, once they are NHWC."""
-    assert buffer.grid
-    return offset // buffer.grid.pitch() * buffer.grid.pitch(bricked=False)
 
 
 def reached(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
@@ -72,6 +66,6 @@ def remaining(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
 
 
 def _widest(starts: Integers, ends: Integers) -> int:
-    """A byte is live from its first access to its last."""
+    """The longest stretch that is ever live, where each byte lives from its first access to its last."""
     (past_low, past_high), (future_low, future_high) = reached(starts, ends), remaining(starts, ends)
     return int((np.minimum(past_high, future_high) - np.maximum(past_low, future_low)).max())

@@ -13,7 +13,8 @@ from workers.pipeline.cascade.proposals import Proposal
 from workers.pipeline.cascade.steps import Step, steps_of
 from workers.pipeline.cascade.transfers.playback import TransferPlanner, Transfers
 from workers.pipeline.cascade.weights import EncodedWeights, WeightEncoder, WeightSlice
-from workers.pipeline.ir.parts import Barrier, Part, Program
+from workers.pipeline.ir.parts import Barrier, Part
+from workers.pipeline.ir.program import Program
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,22 @@
 """Covering a program with plans: the least memory, and the fewest cycles within each budget."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workers.npu.cost.system import CONSTANTS
-from workers.pipeline.cascade.plans import Demand, Plan, Planner
+from workers.pipeline.cascade.demands import Demand, Plan
+from workers.pipeline.cascade.plans import Planner
+from workers.pipeline.ir.box import Integers
 
 Floats = NDArray[np.float64]
-# Bytes that have been prefetched may or may not be of use later, so one path counts them and one does not.
-_PREFETCH_VALUES = (0.02, 0.9)
-_CROWDED_SHARE = 0.15  # at the top of a budget
-_CROWDING_COST = 1000  # cycles for each byte of that share
 
 
 class Cover(NamedTuple):
+    """Plans that follow one another from the start of a program to its end."""
+
     plans: tuple[Plan, ...]
     cycles: float
     fast_bytes: int
@@ -26,34 +27,40 @@ class PlanTable:
     """All of a program's plans, for one choice of where whole tensors are kept."""
 
     def __init__(self, planner: Planner, saving_from: int) -> None:
-        self.saving_from = saving_from
-        self._bandwidth = planner.system.bus_of(CONSTANTS).bandwidth
+        self.saving_from, self._options = saving_from, planner.pricer.options
+        self._bandwidth = planner.pricer.system.bus_of(CONSTANTS).bandwidth
+        # A cut is a position at which plans may end. For each: those plans, their demands as arrays, and the
+        # cuts at which they start.
         self._plans: list[list[Plan]] = []
-        self._demands: list[Demand] = []  # of arrays; `start` is renumbered to count only the possible cuts
+        self._demands: list[Demand] = []
+        self._starts: list[Integers] = []
         cuts = {0: 0}
         for stop, found in planner.plans(saving_from):
             self._plans.append([plan for plan, _ in found])
-            demands = Demand(*np.array([demand for _, demand in found]).T)
-            self._demands.append(demands._replace(start=np.array([cuts[plan.start] for plan, _ in found])))
+            figures = np.fromiter(chain.from_iterable(demand for _, demand in found), float)
+            self._demands.append(Demand(*figures.reshape(len(found), -1).T))
+            self._starts.append(np.array([cuts[plan.start] for plan, _ in found]))
             cuts[stop] = len(cuts)
 
     def least_fast_bytes(self) -> int:
         peaks = np.zeros(len(self._demands) + 1)
-        for cut, demand in enumerate(self._demands, 1):
-            peaks[cut] = np.maximum(peaks[demand.start], demand.fast_bytes + demand.weight_room).min()
+        for cut, (starts, demand) in enumerate(zip(self._starts, self._demands, strict=True), 1):
+            peaks[cut] = np.maximum(peaks[starts], demand.fast_bytes + demand.weight_room).min()
         return int(peaks[-1])
 
     def least_slow_bytes(self, fast_budgets: Floats) -> Floats:
         peaks = np.zeros((len(self._demands) + 1, len(fast_budgets)))
-        for cut, demand in enumerate(self._demands, 1):
+        for cut, (starts, demand) in enumerate(zip(self._starts, self._demands, strict=True), 1):
             fits = (demand.fast_bytes + demand.weight_room)[:, None] <= fast_budgets
-            needed = np.maximum(peaks[demand.start], demand.slow_bytes[:, None])
+            needed = np.maximum(peaks[starts], demand.slow_bytes[:, None])
             peaks[cut] = np.where(fits, needed, np.inf).min(axis=0)
         return peaks[-1, :]
 
     def lean_cover(self, budget: float) -> Cover:
         """A cover within the budget whose plans keep well below it wherever they can."""
-        (cover,) = self.covers(np.array([budget]), np.array([np.inf]), crowding_cost=_CROWDING_COST)
+        (cover,) = self.covers(
+            np.array([budget]), np.array([np.inf]), crowding_cost=self._options.crowding_cost
+        )
         assert cover
         return cover
 
@@ -61,18 +68,20 @@ class PlanTable:
         self, fast_budgets: Floats, slow_budgets: Floats, crowding_cost: float = 0
     ) -> list[Cover | None]:
         """The quickest cover within each pair of budgets, all worked out at once."""
-        shape = len(self._demands) + 1, len(_PREFETCH_VALUES), len(fast_budgets)
+        shape = len(self._demands) + 1, len(self._options.prefetch_values), len(fast_budgets)
         cycles, prefetched, choices = np.zeros(shape), np.zeros(shape), np.zeros(shape, int)
         budgets = np.arange(len(fast_budgets))
-        for cut, demands in enumerate(self._demands, 1):
+        for cut, (starts, demands) in enumerate(zip(self._starts, self._demands, strict=True), 1):
             demand = Demand(*(column[:, None, None] for column in demands))
             room = fast_budgets - demand.fast_bytes
-            taken, ahead = self._run(demand, room, prefetched[demands.start])
-            taken += crowding_cost * np.maximum(demand.weight_room - room + _CROWDED_SHARE * fast_budgets, 0)
+            taken, ahead = self._run(demand, room, prefetched[starts])
+            if crowding_cost:
+                crowding = demand.weight_room - room + self._options.crowded_share * fast_budgets
+                taken += crowding_cost * np.maximum(crowding, 0)
             fits = (demand.weight_room <= room) & (demand.slow_bytes <= slow_budgets)
-            totals = np.where(fits, cycles[demands.start] + taken, np.inf).reshape(-1, len(budgets))
+            totals = np.where(fits, cycles[starts] + taken, np.inf).reshape(-1, len(budgets))
             ahead = ahead.reshape(totals.shape)
-            for path, value in enumerate(_PREFETCH_VALUES):
+            for path, value in enumerate(self._options.prefetch_values):
                 best = choices[cut, path] = (totals - value * ahead / self._bandwidth).argmin(axis=0)
                 cycles[cut, path], prefetched[cut, path] = totals[best, budgets], ahead[best, budgets]
         return [self._trace(choices[:, :, each], cycles[-1, :, each]) for each in budgets]
@@ -92,16 +101,16 @@ class PlanTable:
         ahead = prefetched - demand.fetched + (taken - demand.constants_port) * self._bandwidth
         return taken + awkwardness, np.maximum(np.minimum(ahead, room - demand.fetched_last), 0)
 
-    def _trace(self, choices: NDArray[np.int64], totals: Floats) -> Cover | None:
+    def _trace(self, choices: Integers, totals: Floats) -> Cover | None:
         if np.isinf(totals.min()):
             return None
         cut, path = len(self._demands), int(totals.argmin())
         plans, fast, slow = [], 0, 0
         while cut:
             demands = self._demands[cut - 1]
-            index, path = divmod(int(choices[cut, path]), len(_PREFETCH_VALUES))
+            index, path = divmod(int(choices[cut, path]), len(self._options.prefetch_values))
             plans.append(self._plans[cut - 1][index])
             fast = max(fast, int(demands.fast_bytes[index] + demands.weight_room[index]))
             slow = max(slow, int(demands.slow_bytes[index]))
-            cut = demands.start[index]
+            cut = self._starts[cut - 1][index]
         return Cover(tuple(reversed(plans)), float(totals.min()), fast, slow)

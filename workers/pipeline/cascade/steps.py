@@ -1,4 +1,4 @@
-"""Plans spelt out as steps, each a piece of a Part with its block and its weights."""
+"""Plans spelt out as steps, each a box of a Part with its block and its weights."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -6,20 +6,20 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from workers.npu.accelerators import Shape
-from workers.pipeline.cascade.groups import Group, overwriting_pair, typical_height
-from workers.pipeline.cascade.plans import Plan, holds_weights
-from workers.pipeline.cascade.pricing import Portion, Pricer, Prices
-from workers.pipeline.cascade.storage import TensorStorage, rolling_storage, sites_of, whole_storage
-from workers.pipeline.cascade.weights import WeightSlice
+from workers.pipeline.cascade.demands import Plan
+from workers.pipeline.cascade.groups import Group, overwriting_pair
+from workers.pipeline.cascade.pricing import Portion, Pricer
+from workers.pipeline.cascade.storage import TensorStorage, rolling_storage, whole_storage
+from workers.pipeline.cascade.weights import WeightSlice, channel_slices
+from workers.pipeline.ir.box import Box, Range
 from workers.pipeline.ir.parts import Barrier, Part
 
 
 class Step(NamedTuple):
-    """One kernel: output rows `top` to `bottom` of a Part, and the channels of its slice if it has one."""
+    """One kernel of a schedule, which computes a box of a Part's output."""
 
     part: Part
-    top: int
-    bottom: int
+    box: Box
     block: Shape
     weights: WeightSlice | None
     cascade: int | None = None
@@ -36,17 +36,21 @@ class Reservation(NamedTuple):
 
 @dataclass
 class StepSequence:
+    """The steps of an outline in running order, before anything has an address."""
+
     storage: list[TensorStorage]
     steps: list[Step | Barrier] = field(default_factory=list)
     reservations: list[Reservation] = field(default_factory=list)
     # Tensors that belong at the low end of memory. An input and the output that overwrites it lie at opposite
     # ends, and plans run top-down and bottom-up by turns, or a chain of them would creep through memory.
     low_tensors: set[int] = field(default_factory=set)
-    sweeps: dict[int, int] = field(default_factory=dict)  # for each plan that overwrites, its first step
+    overwrites: dict[int, int] = field(
+        default_factory=dict
+    )  # the first step of each plan that does, by start
 
 
 class Outline(Struct, frozen=True):
-    """All the choices behind a sequence."""
+    """All the choices behind a sequence of steps."""
 
     plans: tuple[Plan, ...]
     saving_from: int
@@ -78,7 +82,7 @@ class _Speller:
             if pair and not bottom_up:
                 low.add(pair[1])
             if pair and plan.stripes:
-                self._sequence.sweeps[plan.start] = len(self._sequence.steps)
+                self._sequence.overwrites[plan.start] = len(self._sequence.steps)
             if plan.stripes:
                 self._add_striped(plan, bottom_up)
                 continue
@@ -90,12 +94,13 @@ class _Speller:
         return self._sequence
 
     def _add_whole(self, part: Part, slice_depth: int) -> None:
-        steps, total = self._sequence.steps, part.kernel.shape.depth
-        depth, first = slice_depth or total, len(steps)
-        block = self._prices(part).block(Portion(part.rows, depth, bool(slice_depth)))
-        for front in range(0, total, depth):
+        steps = self._sequence.steps
+        depth, first = slice_depth or part.depth, len(steps)
+        prices = self._pricer.prices(part, self._sequence.storage)
+        block = prices.block(Portion(part.rows, depth, bool(slice_depth)))
+        for channels in channel_slices(part, depth):
             steps.append(
-                Step(part, 0, part.rows, block, _slice(part, front, min(front + depth, total), block))
+                Step(part, part.box._replace(channels=channels), block, _weights(part, channels, block))
             )
         if slice_depth:
             sizes = self._pricer.slice_bytes(part, depth)
@@ -110,32 +115,29 @@ class _Speller:
         sequence = self._sequence
         group = Group(self._program, self._system, plan.stop, plan.stripes, bottom_up)
         while group.start > plan.start:
-            for tensor, (_, fold) in group.prepend()[1].items():
-                sequence.storage[tensor] = rolling_storage(fold, self._system)
+            for tensor, (_, buffer) in group.prepend()[1].items():
+                sequence.storage[tensor] = rolling_storage(buffer, self._system)
         self._cascades += 1
         steps: dict[int, Step] = {}
         parts = reversed(self._program.nodes[plan.start : plan.stop])
-        for part, run in zip(parts, group.interleaving.runs, strict=True):
+        for part, stripes in zip(parts, group.interleaving.stripes, strict=True):
             assert isinstance(part, Part)
-            prices, height, depth = self._prices(part), typical_height(run), part.kernel.shape.depth
-            held = holds_weights(self._pricer, part, prices, height)[plan.hold]
-            usual = prices.block(Portion(height, depth, held))
-            positions = (group.interleaving.steps[run.stripes] + len(sequence.steps)).tolist()
-            for position, top, bottom in zip(positions, run.tops.tolist(), run.bottoms.tolist(), strict=True):
-                block = prices.block(Portion(bottom - top, depth, held), usual.depth)
-                steps[position] = Step(
-                    part, top, bottom, block, _slice(part, 0, depth, usual), self._cascades
-                )
+            prices, height = self._pricer.prices(part, sequence.storage), stripes.typical_height
+            held = self._pricer.holds_weights(part, prices, height)[plan.hold]
+            usual = prices.block(Portion(height, part.depth, held))
+            weights = _weights(part, part.box.channels, usual)
+            positions = (group.interleaving.steps[stripes.places] + len(sequence.steps)).tolist()
+            tops, bottoms = (each.tolist() for each in stripes.boxes.rows)
+            for position, top, bottom in zip(positions, tops, bottoms, strict=True):
+                block = prices.block(Portion(bottom - top, part.depth, held), usual.depth)
+                steps[position] = Step(part, part.box.with_rows(top, bottom), block, weights, self._cascades)
             if held:
-                size = self._pricer.slice_bytes(part, depth)[0]
+                size = self._pricer.slice_bytes(part, part.depth)[0]
                 sequence.reservations.append(
                     Reservation(positions[0], positions[-1], size, range(positions[0], positions[0] + 1))
                 )
         sequence.steps += (steps[position] for position in sorted(steps))
 
-    def _prices(self, part: Part) -> Prices:
-        return self._pricer.prices(part, sites_of(part, self._sequence.storage, self._program, self._system))
 
-
-def _slice(part: Part, front: int, back: int, block: Shape) -> WeightSlice | None:
-    return WeightSlice(part.streams, front, back, block.depth) if part.kernel.weights else None
+def _weights(part: Part, channels: Range, block: Shape) -> WeightSlice | None:
+    return WeightSlice(part.streams, channels, block.depth) if part.kernel.weights else None

@@ -1,4 +1,4 @@
-"""The memory and the layout of each tensor that is held whole."""
+"""The memory and the layout of each tensor."""
 
 from typing import NamedTuple
 
@@ -6,26 +6,27 @@ from workers.npu.commands import BRICK, FeatureMap
 from workers.npu.cost.kernels import Site
 from workers.npu.cost.system import ARENA, CACHE, CONSTANTS, System
 from workers.npu.rounding import round_up
-from workers.pipeline.cascade.rolling import RollingBuffer, Slots, compacted
-from workers.pipeline.ir.lift import ALIGNMENT
-from workers.pipeline.ir.parts import CONSTANT, Buffer, Part, Program
+from workers.pipeline.cascade.options import SearchOptions
+from workers.pipeline.cascade.rolling import RollingBuffer, Slots
+from workers.pipeline.ir.buffers import ALIGNMENT, Buffer
+from workers.pipeline.ir.parts import CONSTANT, Part
+from workers.pipeline.ir.program import Program
 
 NO_SAVING = 1 << 40
 _SHORTEST_RUN = 8  # bytes that the NPU takes from an NHWC pixel at once
-_MOST_THRESHOLDS = {ARENA: 3, CACHE: 7}
 
 
 class TensorStorage(NamedTuple):
     region: int
     size: int
     compact: bool  # whether an NHCWB16 tensor becomes NHWC
-    fold: RollingBuffer | None = None
+    rolling: RollingBuffer | None = None  # or else it is held whole
 
 
 def whole_storage(program: Program, system: System, saving_from: int) -> list[TensorStorage]:
-    """Tensors of at least `saving_from` bytes give up speed for fast memory.
+    """The storage of each tensor if it is held whole. From `saving_from` bytes on, it saves fast memory.
 
-    With a dedicated cache they move to the arena. Otherwise they lose the padding of their channels.
+    With a dedicated cache such a tensor moves to the arena. Otherwise it loses the padding of its channels.
     """
     storage = []
     for buffer, pinned in zip(program.tensors, program.pinned, strict=True):
@@ -33,16 +34,18 @@ def whole_storage(program: Program, system: System, saving_from: int) -> list[Te
         region = ARENA if pinned or saves else system.fast_region
         squeezed = saves and system.fast_region == ARENA and _is_padded(buffer)
         compact = squeezed or compacts_freely(buffer, system, region)
-        size = round_up(compacted(buffer.size, buffer), ALIGNMENT) if compact else buffer.size
+        size = round_up(buffer.compacted(buffer.size), ALIGNMENT) if compact else buffer.size
         storage.append(TensorStorage(region, size, compact))
     return storage
 
 
-def rolling_storage(fold: RollingBuffer, system: System) -> TensorStorage:
-    return TensorStorage(system.fast_region, fold.size, isinstance(fold, Slots) and fold.compact, fold)
+def rolling_storage(buffer: RollingBuffer, system: System) -> TensorStorage:
+    return TensorStorage(
+        system.fast_region, buffer.size, isinstance(buffer, Slots) and buffer.compact, buffer
+    )
 
 
-def saving_thresholds(program: Program, system: System) -> list[int]:
+def saving_thresholds(program: Program, system: System, options: SearchOptions) -> list[int]:
     """The values of `saving_from` worth trying, from none of the tensors to all."""
     sizes = {
         buffer.size
@@ -55,9 +58,10 @@ def saving_thresholds(program: Program, system: System) -> list[int]:
             system.fast_region == CACHE or (_is_padded(buffer) and not compacts_freely(buffer, system, ARENA))
         )
     }
+    most = options.cache_saving_thresholds if system.fast_region == CACHE else options.saving_thresholds
     thresholds = [NO_SAVING]
     for size in sorted(sizes, reverse=True):
-        if size * 1.8 <= thresholds[-1] and len(thresholds) < _MOST_THRESHOLDS[system.fast_region] - 1:
+        if size * options.threshold_spacing <= thresholds[-1] and len(thresholds) < most - 1:
             thresholds.append(size)
     return [*thresholds, 0] if sizes and min(sizes) < thresholds[-1] else thresholds
 
@@ -75,6 +79,8 @@ def compacts_freely(buffer: Buffer, system: System, region: int) -> bool:
 def sites_of(
     part: Part, storage: list[TensorStorage], program: Program, system: System
 ) -> tuple[Site, Site, Site]:
+    """Where the cost model finds a Part's input, second input and output."""
+
     def site(tensor: int, view: FeatureMap) -> Site:
         if tensor == CONSTANT:
             return Site(system.port_of(CONSTANTS), view.bricked, view.stride_x)

@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.pipeline.ir.parts import Buffer, Integers, Part
+from workers.npu.commands import BRICK
+from workers.pipeline.ir.box import Box, Integers, Range
+from workers.pipeline.ir.buffers import Buffer
+from workers.pipeline.ir.parts import Part
+from workers.pipeline.ir.program import Program
 
 _NEVER = 1 << 40
 
@@ -25,106 +29,121 @@ class Accesses(NamedTuple):
 class Stripes(NamedTuple):
     """The stripes of one Part, in the order in which they run."""
 
-    stripes: slice  # in `Interleaving.steps`
-    tops: Integers
-    bottoms: Integers
+    places: slice  # in `Interleaving.steps`
+    boxes: Box  # of its output, with an entry in `rows` for each stripe
+
+    @property
+    def typical_height(self) -> int:
+        """The height of the stripes that hold the most rows."""
+        heights = self.boxes.rows.size
+        return int(np.bincount(heights, heights).argmax())
 
 
 class _Touch(NamedTuple):
-    stripes: slice
+    """The boxes of one tensor that the stripes of one Part read, or write."""
+
+    places: slice
     writes: bool
-    starts: Integers  # mirrored when running bottom-up, so that they always rise
-    ends: Integers
+    boxes: Box  # with the rows mirrored when running bottom-up, so that they always rise
 
 
 class Interleaving:
     """Grows from the last Part backwards. Each stripe runs just before the first one that needs it."""
 
-    def __init__(self, config: StripeConfig, bottom_up: bool = False) -> None:
-        self._config, self._bottom_up = config, bottom_up
+    def __init__(self, program: Program, config: StripeConfig, bottom_up: bool = False) -> None:
+        self._program, self._config, self._bottom_up = program, config, bottom_up
         self._touches: dict[int, list[_Touch]] = {}
         self._last_rows = 0
         self.steps: Integers = np.empty(0, np.int64)  # of every stripe, in the order that they were added
-        self.runs: list[Stripes] = []  # from the last Part to the first
+        self.stripes: list[Stripes] = []  # from the last Part to the first
 
     def prepend(self, part: Part) -> Stripes:
-        ranges = part.quantum_bytes
+        """Cut a Part into stripes, and slot them in among those of the Parts that follow it."""
+        touched = self._program.touched_by_quanta(part)
         if self._bottom_up:
-            ranges = [(-ends[::-1], -starts[::-1]) for starts, ends in ranges]
-        count = len(ranges[0][0])
-        if not self.runs:
+            touched = [box.with_rows(-box.rows.stop[::-1], -box.rows.start[::-1]) for box in touched]
+        count = len(touched[0].rows.start)
+        if not self.stripes:
             self._last_rows = part.rows
-        due = self._due(part, ranges) if self.runs else np.zeros(count, np.int64)
+        due = self._due(part, touched) if self.stripes else np.zeros(count, np.int64)
 
-        quanta = np.arange(count)
-        firsts = np.flatnonzero((quanta - due.searchsorted(due)) % self._tallest(part) == 0)
-        stops = np.append(firsts[1:], count)
-        due = due[firsts]
-        stripes = slice(len(self.steps), len(self.steps) + len(due))
+        # Quanta that are due at the same step make up stripes, each as tall as it may be.
+        quanta, tallest = np.arange(count), self._tallest(part)
+        firsts = ((quanta - due.searchsorted(due)) % tallest == 0).nonzero()[0] if tallest > 1 else quanta
+        stops = np.concatenate((firsts[1:], (count,)))
+        due, lasts = due[firsts], stops - 1
+        places = slice(len(self.steps), len(self.steps) + len(due))
         self.steps = np.concatenate(
             (self.steps + due.searchsorted(self.steps, "right"), due + quanta[: len(due)])
         )
-        for use, (starts, ends) in zip(part.uses, ranges, strict=True):
-            touch = _Touch(stripes, use.writes, starts[firsts], ends[stops - 1])
-            self._touches.setdefault(use.tensor, []).append(touch)
+        for use, box in zip(part.uses, touched, strict=True):
+            boxes = box.with_rows(box.rows.start[firsts], box.rows.stop[lasts])
+            self._touches.setdefault(use.tensor, []).append(_Touch(places, use.writes, boxes))
         if self._bottom_up:
             firsts, stops = count - stops, count - firsts
-        self.runs.append(Stripes(stripes, firsts * part.quantum, np.minimum(stops * part.quantum, part.rows)))
-        return self.runs[-1]
+        rows = firsts * part.quantum, np.minimum(stops * part.quantum, part.rows)
+        self.stripes.append(Stripes(places, part.box.with_rows(*rows)))
+        return self.stripes[-1]
 
-    def accesses(self, tensor: int, buffer: Buffer) -> Accesses:
+    def accesses(self, tensor: int) -> Accesses:
         touches = self._touches[tensor]
-        steps = np.concatenate([self.steps[touch.stripes] for touch in touches])
-        starts = np.concatenate([touch.starts for touch in touches])
-        ends = np.concatenate([touch.ends for touch in touches])
-        return (
-            in_order(steps, -ends, -starts, buffer)
-            if self._bottom_up
-            else in_order(steps, starts, ends, buffer)
-        )
+        steps = np.concatenate([self.steps[touch.places] for touch in touches])
+        starts = np.concatenate([touch.boxes.rows.start for touch in touches])
+        stops = np.concatenate([touch.boxes.rows.stop for touch in touches])
+        rows = Range(-stops, -starts) if self._bottom_up else Range(starts, stops)
+        return accesses_of(steps, rows, self._program.tensors[tensor])
 
     def _tallest(self, part: Part) -> int:
-        """In quanta."""
+        """The most quanta in a stripe of that Part."""
         rows = self._config.rows
         if self._config.tapers:
             rows = min(rows, round(rows * self._last_rows / part.rows))
         return max(1, rows // part.quantum)
 
-    def _due(self, part: Part, ranges: list[tuple[Integers, Integers]]) -> Integers:
+    def _due(self, part: Part, touched: list[Box]) -> Integers:
         """For each quantum, the first step that reads what it writes, or writes what it reads or writes."""
-        count = len(ranges[0][0])
+        count = len(touched[0].rows.start)
         due = np.full(count, _NEVER)
-        for use, (starts, ends) in zip(part.uses, ranges, strict=True):
+        for use, boxes in zip(part.uses, touched, strict=True):
             for touch in self._touches.get(use.tensor, ()):
                 if use.writes or touch.writes:
-                    first = touch.ends.searchsorted(starts, "right")
-                    meets = first < touch.starts.searchsorted(ends)
-                    due = np.minimum(
-                        due, np.where(meets, self.steps[touch.stripes].take(first, mode="clip"), due)
-                    )
+                    first, meets = self._first_meeting(boxes, touch.boxes)
+                    np.minimum(due, self.steps[touch.places].take(first, mode="clip"), out=due, where=meets)
         due = np.minimum.accumulate(due[::-1])[::-1]
         needed = int(due.searchsorted(_NEVER))
         if needed:
-            return due.clip(max=due[needed - 1])
-        pace = self.steps[
-            self.runs[0].stripes
-        ]  # nothing in the group waits for it: keep up with the last Part
+            due[needed:] = due[needed - 1]
+            return due
+        # Nothing in the group waits for this Part, so it keeps up with the last one.
+        pace = self.steps[self.stripes[0].places]
         return pace[np.arange(count) * len(pace) // count]
 
+    def _first_meeting(self, boxes: Box, others: Box) -> tuple[Integers, Integers]:
+        """For each of `boxes`, the first of `others` that it may meet, and whether there is any.
 
-def in_order(steps: Integers, starts: Integers, ends: Integers, buffer: Buffer) -> Accesses:
-    """With one entry for each step, and in whole rows where the tensor has them."""
+        Boxes that share rows count as meeting, unless all of one is stored before all of the other.
+        """
+        leads, trails = _ends_before(boxes, others), _ends_before(others, boxes)
+        if self._bottom_up:
+            leads, trails = trails, leads
+        first = others.rows.stop.searchsorted(boxes.rows.start + trails, "right")
+        return first, first < others.rows.start.searchsorted(boxes.rows.stop - leads)
+
+
+def _ends_before(box: Box, other: Box) -> bool:
+    """Whether, within a row of NHCWB16, one box is over before the other starts."""
+    last = (box.channels.stop - 1) // BRICK, box.columns.stop - 1
+    return last < (other.channels.start // BRICK, other.columns.start)
+
+
+def accesses_of(steps: Integers, rows: Range, buffer: Buffer) -> Accesses:
+    """The bytes of the rows of a tensor that those steps touch. This is where boxes become bytes."""
     order = steps.argsort()
-    steps, starts, ends = steps[order], starts[order], ends[order]
+    steps, starts, ends = steps[order], rows.start[order], rows.stop[order]
     differs = steps[1:] != steps[:-1]
-    if not differs.all():
-        firsts = np.flatnonzero(np.append(True, differs))
-        steps, starts, ends = (
-            steps[firsts],
-            np.minimum.reduceat(starts, firsts),
-            np.maximum.reduceat(ends, firsts),
-        )
-    if buffer.grid:
-        pitch = buffer.grid.pitch()
-        starts, ends = starts - starts % pitch, ends + -ends % pitch
-    return Accesses(steps, starts, ends)
+    if np.count_nonzero(differs) < len(differs):
+        firsts = np.concatenate(((True,), differs)).nonzero()[0]
+        steps = steps[firsts]
+        starts, ends = np.minimum.reduceat(starts, firsts), np.maximum.reduceat(ends, firsts)
+    row_bytes = buffer.row_bytes
+    return Accesses(steps, starts * row_bytes, ends * row_bytes)

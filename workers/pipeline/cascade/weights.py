@@ -19,21 +19,20 @@ from workers.npu.weights.codec import (
     encode_weight_streams,
 )
 from workers.npu.weights.order import WeightLayout
-from workers.pipeline.ir.parts import Part, Program
+from workers.pipeline.cascade.options import SearchOptions
+from workers.pipeline.ir.box import Range
+from workers.pipeline.ir.parts import Part
+from workers.pipeline.ir.program import Program
 
 # By the number of a Part that can be sliced: the encoded bytes before each group of channels, and in all.
 WeightProfiles = dict[int, list[int]]
 
-_REENCODING_MARGIN = 1.025  # a stream's length changes a little with its order
-_STREAM_OVERHEAD = 3 * STREAM_ALIGNMENT
-
 
 class WeightSlice(NamedTuple):
-    """Equal slices are encoded once, and may share one copy in SRAM."""
+    """The weights of some output channels. Equal slices are encoded once, and may share one copy in SRAM."""
 
     streams: tuple[Span, ...]  # the lowering's weights and scales
-    front: int
-    back: int
+    channels: Range
     block_depth: int
 
 
@@ -52,14 +51,18 @@ def shared_streams(program: Program) -> set[tuple[Span, ...]]:
     return {streams for streams, count in counts.items() if count > 1}
 
 
-def expected_bytes(part: Part, front: int, back: int, profiles: WeightProfiles) -> int:
-    """Room that a slice is very likely to fit in, whatever its block depth."""
+def channel_slices(part: Part, depth: int) -> list[Range]:
+    return [Range(front, min(front + depth, part.depth)) for front in range(0, part.depth, depth)]
+
+
+def expected_bytes(part: Part, channels: Range, profiles: WeightProfiles, options: SearchOptions) -> int:
+    """The room that the weights of those channels are very likely to fit in, whatever the block depth."""
     size: float = sum(span.length for span in part.streams)
-    if back - front < part.kernel.shape.depth:
+    if channels.size < part.depth:
         profile = profiles[part.number]
-        share = profile[ceil_divide(back, SPLIT_DEPTH)] - profile[front // SPLIT_DEPTH]
-        size = size * share / profile[-1] + _STREAM_OVERHEAD * len(part.kernel.weights)
-    return int(round_up(int(size * _REENCODING_MARGIN), STREAM_ALIGNMENT))
+        share = profile[ceil_divide(channels.stop, SPLIT_DEPTH)] - profile[channels.start // SPLIT_DEPTH]
+        size = size * share / profile[-1] + options.stream_overhead * len(part.kernel.weights)
+    return int(round_up(int(size * options.reencoding_margin), STREAM_ALIGNMENT))
 
 
 class WeightEncoder:
@@ -68,29 +71,29 @@ class WeightEncoder:
         self._regions = {CONSTANTS: np.frombuffer(program.constants, np.uint8)}
 
     def encode(self, part: Part, piece: WeightSlice) -> EncodedWeights:
-        """Vela's own bytes are kept where their order still holds."""
+        """The streams of a slice. Vela's own bytes are kept where their order still holds."""
         kernel, accelerator = part.kernel, self._program.accelerator
         scales = [] if part.scales_apart else [read_span(self._regions, span) for span in kernel.scales]
-        whole = piece.back - piece.front == kernel.shape.depth
+        whole = piece.channels.size == part.depth
         if whole and piece.block_depth == kernel.block.depth:
             return EncodedWeights(scales, [read_span(self._regions, span) for span in kernel.weights])
         if not whole:
-            channels = self._reader.scales(kernel, self._regions).channels(piece.front, piece.back)
+            channels = self._reader.scales(kernel, self._regions).channels(*piece.channels)
             scales = encode_scale_streams(channels, accelerator)
         layout = replace(WeightLayout.of(kernel, accelerator), block_depth=piece.block_depth)
-        weights = self._reader.weights(kernel, self._regions)[piece.front : piece.back]
+        weights = self._reader.weights(kernel, self._regions)[slice(*piece.channels)]
         return EncodedWeights(scales, encode_weight_streams(weights, layout))
 
     def profiles(self) -> WeightProfiles:
-        """Channels compress very unevenly in pruned models, so slices are sized by trial."""
+        """The size of each group of channels, found by encoding it: pruned ones compress very unevenly."""
         shared = shared_streams(self._program)
         profiles = {}
         for part in self._program.parts():
-            depth, streams = part.kernel.shape.depth, part.streams
+            depth, streams = part.depth, part.streams
             if part.kernel.weights and depth > SPLIT_DEPTH and streams not in shared:
                 groups = (
-                    WeightSlice(streams, front, min(front + SPLIT_DEPTH, depth), SPLIT_DEPTH)
-                    for front in range(0, depth, SPLIT_DEPTH)
+                    WeightSlice(streams, channels, SPLIT_DEPTH)
+                    for channels in channel_slices(part, SPLIT_DEPTH)
                 )
                 profiles[part.number] = [0, *accumulate(len(self.encode(part, each).data) for each in groups)]
         return profiles

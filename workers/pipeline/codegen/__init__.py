@@ -1,1 +1,1 @@
-"""From plans to a compiled file: steps, addresses, transfers, commands and the container."""
+"""A Schedule to a compiled file: linking, emitting and packaging. No choice is made here."""

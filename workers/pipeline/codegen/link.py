@@ -11,12 +11,12 @@ from workers.pipeline.cascade.schedule import Schedule
 from workers.pipeline.cascade.steps import Step
 from workers.pipeline.cascade.transfers.playback import Load
 from workers.pipeline.cascade.transfers.tables import TableLoad
-from workers.pipeline.ir.lift import ALIGNMENT
+from workers.pipeline.ir.buffers import ALIGNMENT
 from workers.pipeline.ir.parts import CONSTANT, Barrier
 
 
 class Constants:
-    """Holds only what the new streams read, and equal bytes once."""
+    """The new constants region. It holds only what the new streams read, and equal bytes once."""
 
     def __init__(self, lowered: bytes) -> None:
         self._lowered = lowered
@@ -30,7 +30,7 @@ class Constants:
         return self._addresses[data]
 
     def carry_over(self, span: Span) -> Span:
-        """Keeps its alignment."""
+        """Copy a span of the lowering's constants, and keep its alignment."""
         lead = span.address % ALIGNMENT
         return span._replace(address=self.add(self._lowered[span.address - lead : span.end]) + lead)
 

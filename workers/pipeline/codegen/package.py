@@ -10,7 +10,7 @@ from workers.pipeline.formats.tflite.compiled import npu_operators, set_arena_of
 from workers.pipeline.formats.tflite.graph import Tensor
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
-from workers.pipeline.ir.parts import Program
+from workers.pipeline.ir.program import Program
 
 
 def package(

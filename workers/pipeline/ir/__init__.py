@@ -1,1 +1,1 @@
-"""A network as Parts over whole tensors, lifted from command streams."""
+"""A network as Parts over whole tensors, lifted from command streams, and exact rewrites of it."""

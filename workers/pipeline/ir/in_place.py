@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from workers.npu.commands import FeatureMap, Kind, Window
 from workers.npu.emit.ranges import runs_in_address_order
-from workers.pipeline.ir.parts import CONSTANT, Barrier, Node, Part, Program
+from workers.pipeline.ir.parts import CONSTANT, Barrier, Node, Part
+from workers.pipeline.ir.program import Program
 
 
 def merged_in_place(program: Program, merge_pinned: bool) -> Program:
-    """Such an input and output become one tensor."""
+    """The program with each such input and output as one tensor."""
     uses = Counter(use.tensor for node in program.nodes for use in node.uses)
     merged = list(range(len(program.tensors)))
     for position, node in enumerate(program.nodes):

@@ -17,7 +17,9 @@ from workers.npu.rounding import round_up
 from workers.pipeline.formats.tflite.compiled import NpuOperator, arena_offsets, is_npu, npu_operators
 from workers.pipeline.formats.tflite.graph import Tensor
 from workers.pipeline.formats.tflite.read import read_model
-from workers.pipeline.ir.parts import CONSTANT, Alias, Barrier, Buffer, Grid, Node, Part, Program, Use
+from workers.pipeline.ir.buffers import ALIGNMENT, Buffer, Grid
+from workers.pipeline.ir.parts import CONSTANT, Barrier, Node, Part, Use
+from workers.pipeline.ir.program import Alias, Program
 from workers.pipeline.legalize.prepare import VelaBuild
 
 # With these, every tensor has an address of its own and every operation runs whole.
@@ -25,7 +27,6 @@ LOWERING = VelaOptions(
     tensor_allocator="LinearAlloc",
     disabled_features=("Cascading", "WeightBuffering", "ReuseIFM", "FMStaging"),
 )
-ALIGNMENT = 16
 _WORD = 4
 
 

@@ -2,28 +2,26 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import groupby
 
-from workers.pipeline.ir.parts import Node, Part, Program
+from workers.pipeline.ir.parts import Node, Part
+from workers.pipeline.ir.program import Program
 
 _Operator = list[Node]  # the Parts of one source operator, or a Barrier
 
 
 def reordered(program: Program) -> Program:
-    """The lowering's order, unless running whatever frees memory as soon as it can needs less."""
+    """The program in the lowering's order, or running first whatever frees memory: whichever needs less."""
     eager = replace(program, nodes=[node for operator in _eager_order(program) for node in operator])
-    sizes = [tensor.size for tensor in program.tensors]
 
     def demand(candidate: Program) -> tuple[int, int]:
-        live = candidate.live_bytes(sizes)
+        live = candidate.live_bytes()
         return live.max(), live.sum()
 
     return min(program, eager, key=demand)
 
 
 def _eager_order(program: Program) -> list[_Operator]:
-    runs = groupby(program.nodes, lambda node: node.source if isinstance(node, Part) else node)
-    operators = [list(nodes) for _, nodes in runs]
+    operators = list(program.operators())
     tensors = [{use.tensor for node in operator for use in node.uses} for operator in operators]
     users_left = Counter(tensor for used in tensors for tensor in used)
     followers, waiting = _dependencies(operators)

@@ -1,56 +1,26 @@
-"""A lifted program: Parts over tensors, with Vela's arithmetic and none of its scheduling."""
+"""The nodes of a Program: Parts, with Vela's arithmetic and none of its scheduling, and Barriers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from msgspec.structs import replace
 
-from workers.npu.accelerators import Accelerator
-from workers.npu.commands import BRICK, FeatureMap, Kernel, Kind, Span, Upscale
-from workers.npu.emit.ranges import bounds, channel_offset, runs_in_address_order
-from workers.npu.rounding import Numbers, ceil_divide, round_up
+from workers.npu.commands import FeatureMap, Kernel, Kind, Span, Upscale
+from workers.npu.emit.ranges import bounds, runs_in_address_order
+from workers.pipeline.ir.box import Box, Propagator, Reach
+from workers.pipeline.ir.buffers import address_of
 
-Integers = NDArray[np.int64]
 CONSTANT = -1  # in place of a tensor, for an operand that lies among the constants
 
 
-class Grid(NamedTuple):
-    """The shape of an NHCWB16 tensor that every Part sees alike, so that it may roll or become NHWC."""
-
-    height: int
-    width: int
-    depth: int
-    element_size: int
-
-    def pitch(self, bricked: bool = True) -> int:
-        return self.width * self.element_size * (round_up(self.depth, BRICK) if bricked else self.depth)
-
-
-class Buffer(NamedTuple):
-    """A tensor's storage, as the lowering lays it out."""
-
-    size: int
-    grid: Grid | None = None
-
-
 class Use(NamedTuple):
-    """A Part's access to bytes `start` to `end` of a tensor."""
+    """A node's access to bytes `start` to `end` of a tensor."""
 
     tensor: int
     writes: bool
     start: int
     end: int
-
-
-class Rows(NamedTuple):
-    """The stored input rows behind some output rows, and the padding around them."""
-
-    start: Numbers
-    stop: Numbers
-    pad_top: Numbers
-    pad_bottom: Numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +41,7 @@ class Part:
     number: int  # among the lowering's kernels
     source: int  # the operator of the source model, as a position in the placements
     scales_apart: bool = False  # other Parts have the same weights with other scales
+    _cuts: dict[Box, Kernel] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def streams(self) -> tuple[Span, ...]:
@@ -79,21 +50,34 @@ class Part:
 
     @cached_property
     def views(self) -> list[FeatureMap]:
-        """The inputs in memory, then the output."""
+        """The inputs in memory, then the output. A slot is a position in this list."""
         return [*self.kernel.inputs, self.kernel.ofm]
 
     @cached_property
+    def slots(self) -> list[int]:
+        """The slot of each of `uses`."""
+        return [slot for slot, tensor in enumerate(self.tensors) if tensor != CONSTANT]
+
+    @cached_property
     def uses(self) -> tuple[Use, ...]:
-        spans = (bounds(view) for view in self.views)
+        spans = {slot: bounds(self.views[slot]) for slot in self.slots}
         return tuple(
-            Use(tensor, slot == len(self.tensors) - 1, span.address, span.end)
-            for slot, (tensor, span) in enumerate(zip(self.tensors, spans, strict=True))
-            if tensor != CONSTANT
+            Use(self.tensors[slot], slot == len(self.tensors) - 1, span.address, span.end)
+            for slot, span in spans.items()
         )
+
+    @cached_property
+    def box(self) -> Box:
+        """The whole of the output."""
+        return Box.whole(self.kernel.shape)
 
     @property
     def rows(self) -> int:
         return self.kernel.shape.height
+
+    @property
+    def depth(self) -> int:
+        return self.kernel.shape.depth
 
     @cached_property
     def quantum(self) -> int:
@@ -115,81 +99,59 @@ class Part:
     def can_stripe(self) -> bool:
         return self.quantum < self.rows
 
-    def view_rows(self, slot: int, top: Numbers, bottom: Numbers) -> Rows:
-        """The propagator: the rows of `views[slot]` that output rows `top` to `bottom` take."""
-        view, window = self.views[slot], self.kernel.window
-        if slot == len(self.views) - 1 or self.kernel.kind is Kind.ELEMENTWISE:
-            broadcast = view.shape.height < self.rows
-            return Rows(top * 0, top * 0 + 1, 0, 0) if broadcast else Rows(top, bottom, 0, 0)
-        real = window.reach(self.rows, 1)[0] - window.pad_top - window.pad_bottom
-        start = top * window.stride_y - window.pad_top
-        stop = (bottom - 1) * window.stride_y + window.height - window.pad_top
-        pad_top, pad_bottom = -start * (start < 0), (stop - real) * (stop > real)
-        scale = 2 if window.upscale else 1
-        return Rows((start + pad_top) // scale, ceil_divide(stop - pad_bottom, scale), pad_top, pad_bottom)
+    def needs(self, slot: int, box: Box) -> Box:
+        """The box of `views[slot]` that is read, or written, to compute that box of the output."""
+        return self._propagators[slot].propagate(box)
+
+    def cut(self, box: Box) -> Kernel:
+        """The kernel that computes just that box of the output."""
+        if box not in self._cuts:
+            self._cuts[box] = self._cut(box)
+        return self._cuts[box]
+
+    def _cut(self, box: Box) -> Kernel:
+        views = [_window(view, self.needs(slot, box)) for slot, view in enumerate(self.views)]
+        rows, columns, _ = self._propagators[0]
+        (top, bottom), (left, right) = rows.padding(box.rows), columns.padding(box.columns)
+        window = replace(self.kernel.window, pad_top=top, pad_bottom=bottom, pad_left=left, pad_right=right)
+        return replace(with_views(self.kernel, views), shape=box.shape, window=window)
 
     @cached_property
-    def quantum_bytes(self) -> list[tuple[Integers, Integers]]:
-        """For each of `uses`, where the bytes start and end that each quantum of output rows takes."""
-        top = np.arange(0, self.rows, self.quantum)
-        bottom = np.minimum(top + self.quantum, self.rows)
-        slots = (slot for slot, tensor in enumerate(self.tensors) if tensor != CONSTANT)
-        ranges = []
-        for slot, use in zip(slots, self.uses, strict=True):
-            view, rows = self.views[slot], self.view_rows(slot, top, bottom)
-            if runs_in_address_order(view):
-                last_pixel = (view.shape.width - 1) * view.stride_x
-                row_bytes = last_pixel + channel_offset(view, view.shape.depth - 1) + view.element_size
-                ends = use.start + (rows.stop - 1) * view.stride_y + row_bytes
-                ranges.append((use.start + rows.start * view.stride_y, ends))
-            else:
-                ranges.append((np.full_like(top, use.start), np.full_like(top, use.end)))
-        return ranges
+    def _propagators(self) -> list[Propagator]:
+        kernel, window = self.kernel, self.kernel.window
+        propagators = [
+            Propagator(
+                *(
+                    Reach.one_to_one(size) if size == outputs else Reach.everything(size)
+                    for size, outputs in zip(view.shape, kernel.shape, strict=True)
+                )
+            )
+            for view in self.views
+        ]
+        if kernel.kind is not Kind.ELEMENTWISE:
+            height, width = window.reach(*kernel.shape[:2])
+            height, width = (
+                height - window.pad_top - window.pad_bottom,
+                width - window.pad_left - window.pad_right,
+            )
+            upscale = 2 if window.upscale else 1
+            sums_channels = kernel.kind is Kind.CONV or kernel.mode == "REDUCE_SUM"
+            propagators[0] = Propagator(
+                Reach(window.stride_y, window.height, window.pad_top, height, upscale),
+                Reach(window.stride_x, window.width, window.pad_left, width, upscale),
+                Reach.everything(kernel.ifm.shape.depth) if sums_channels else propagators[0].channels,
+            )
+        return propagators
 
 
 Node = Part | Barrier
 
 
-class Alias(NamedTuple):
-    """Where a tensor of the compiled file lies."""
-
-    tensor: int
-    offset: int
+def with_views(kernel: Kernel, views: list[FeatureMap]) -> Kernel:
+    """The kernel over other inputs in memory and another output, in the order of `Part.views`."""
+    return replace(kernel, ifm=views[0], ifm2=views[1] if len(views) > 2 else kernel.ifm2, ofm=views[-1])
 
 
-@dataclass(frozen=True, eq=False)
-class Program:
-    accelerator: Accelerator
-    nodes: list[Node]  # in running order, from one Barrier to another
-    tensors: list[Buffer]
-    constants: bytes
-    aliases: dict[int, Alias]  # by position among all of the file's tensors
-
-    @cached_property
-    def lifetimes(self) -> tuple[list[int], list[int]]:
-        """For each tensor, the first node that uses it and the last. They cross if none does."""
-        first, last = [len(self.nodes)] * len(self.tensors), [-1] * len(self.tensors)
-        for position, node in enumerate(self.nodes):
-            for use in node.uses:
-                first[use.tensor], last[use.tensor] = min(first[use.tensor], position), position
-        return first, last
-
-    @cached_property
-    def pinned(self) -> list[bool]:
-        """Whether each tensor meets a Barrier, or outlives one, and so must lie in the arena."""
-        barriers = np.cumsum([0] + [isinstance(node, Barrier) for node in self.nodes])
-        return [
-            bool(barriers[last + 1] > barriers[first]) for first, last in zip(*self.lifetimes, strict=True)
-        ]
-
-    def live_bytes(self, sizes: list[int]) -> Integers:
-        """At each node, with every tensor held whole."""
-        changes = np.zeros(len(self.nodes) + 1, np.int64)
-        for size, first, last in zip(sizes, *self.lifetimes, strict=True):
-            if first <= last:
-                changes[first] += size
-                changes[last + 1] -= size
-        return changes.cumsum()[:-1]
-
-    def parts(self) -> list[Part]:
-        return [node for node in self.nodes if isinstance(node, Part)]
+def _window(view: FeatureMap, box: Box) -> FeatureMap:
+    base, shape = address_of(view, *(axis.start for axis in box)), box.shape
+    return replace(view, bases=(base, 0, 0, 0), shape=shape, height0=shape.height, height1=shape.height)

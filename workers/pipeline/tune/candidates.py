@@ -71,9 +71,7 @@ def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer,
     ]
     estimate, layers = _judged(file, contexts, lowered.prepared, target)
     score = Score("farm", "", footprint(file, target), estimate.cycles, estimate.cycles_range)
-    origins = tuple(
-        Origin(step.part.number, step.top, step.weights.front if step.weights else 0) for step in steps
-    )
+    origins = tuple(Origin(step.part.number, step.box.rows.start, step.box.channels.start) for step in steps)
     return Candidate(score, file, layers, lowered.build.repairs, origins)
 
 

@@ -14,7 +14,7 @@ from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.ir.in_place import merged_in_place
 from workers.pipeline.ir.lift import LOWERING, CannotLiftError, lift
 from workers.pipeline.ir.order import reordered
-from workers.pipeline.ir.parts import Program
+from workers.pipeline.ir.program import Program
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, prepare_and_compile
 from workers.pipeline.tune.system import can_reschedule, system_of
 
@@ -27,7 +27,7 @@ class Lowered(Struct, frozen=True):
 
     @property
     def constant_bytes(self) -> int:
-        """Its flash, less the command streams."""
+        """The lowering's flash, less its command streams."""
         streams = npu_operators(read_model(self.build.file))
         return self.build.footprint.flash_bytes - sum(npu.payload.nbytes for npu in streams)
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from farm.spec.build import Footprint
 from farm.spec.options import Goal, Limits, VelaOptions
 from workers.pipeline.cascade.front import Point
-from workers.pipeline.ir.lift import ALIGNMENT
+from workers.pipeline.cascade.options import DEFAULT_SEARCH, SearchOptions
+from workers.pipeline.ir.buffers import ALIGNMENT
 from workers.pipeline.tune.budget import Budget
 
 STOCK_OPTIONS = (VelaOptions(), VelaOptions(optimise="Size"))
@@ -14,21 +15,17 @@ STOCK_OPTIONS = (VelaOptions(), VelaOptions(optimise="Size"))
 _SHARES = (1.0, 0.95, 0.85, 0.7, 0.5, 0.3)
 _FEATURES = ("Cascading", "WeightBuffering", "ReuseIFM")
 _U85_FEATURES = ("Grouping", "FWD", "Sparsity", "FMStaging")
-_KERNEL_BYTES = (40, 100, 200)  # of commands: at least, typically and at most
-_MOST_RIVALS = 8
-_RIVAL_KERNELS = 40_000  # in all rivals together, so that long programs get fewer
-_WORTH_MORE_MEMORY = 1.005  # the least gain in cycles for which a larger point is preferred
 
 
 class Order(NamedTuple):
-    """For the code generator."""
+    """The proposals that are worth generating for one budget, of which one becomes a candidate."""
 
-    proposals: tuple[int, ...]  # of which it takes the quickest
+    proposals: tuple[int, ...]  # of which the quickest is taken
     capacities: tuple[int, ...]  # of fast memory, to try prefetching with
 
 
 def vela_options(budget: Budget, default: Footprint, thorough: bool) -> list[VelaOptions]:
-    """Beyond the stock two. `default` is that of Vela's default build."""
+    """Vela's options to try besides its default and Size builds. `default` is the former's footprint."""
     used = default.fast_scratch_bytes if budget.target.has_dedicated_cache else default.arena_bytes
     allowed = budget.fast_bytes(default.flash_bytes)
     limit = allowed if allowed is not None and allowed < used else None
@@ -46,16 +43,26 @@ def vela_options(budget: Budget, default: Footprint, thorough: bool) -> list[Vel
     return [each for each in dict.fromkeys(options) if each not in STOCK_OPTIONS]
 
 
-def orders(points: Sequence[Point], budget: Budget, goal: Goal, constant_bytes: int) -> list[Order]:
-    """If no point fits, the nearest, so that the user learns how near it came.
+def orders(
+    points: Sequence[Point],
+    budget: Budget,
+    goal: Goal,
+    constant_bytes: int,
+    options: SearchOptions = DEFAULT_SEARCH,
+) -> list[Order]:
+    """The orders worth making. If no point fits they are for the nearest, to tell the user how near it came.
 
     A stream's length is known only once it is emitted, so the choice is made for short, usual and long ones.
     """
     found = [
         order
-        for kernel_bytes in _KERNEL_BYTES
+        for kernel_bytes in options.stream_bytes_per_kernel
         for order in _orders(
-            points, budget, goal, {each: constant_bytes + each.kernels * kernel_bytes for each in points}
+            points,
+            budget,
+            goal,
+            {each: constant_bytes + each.kernels * kernel_bytes for each in points},
+            options,
         )
     ]
     if not found:
@@ -66,11 +73,13 @@ def orders(points: Sequence[Point], budget: Budget, goal: Goal, constant_bytes: 
     streams_in_sram = budget.target.is_sram(budget.target.const_port)
     if goal == "cycles" and budget.limits.sram is not None and streams_in_sram:
         # They count towards the limit, and all of those above may come out too long.
-        found += orders(points, budget._replace(limits=Limits()), "sram", constant_bytes)
+        found += orders(points, budget._replace(limits=Limits()), "sram", constant_bytes, options)
     return list(dict.fromkeys(found))
 
 
-def _orders(points: Sequence[Point], budget: Budget, goal: Goal, flash: dict[Point, int]) -> list[Order]:
+def _orders(
+    points: Sequence[Point], budget: Budget, goal: Goal, flash: dict[Point, int], options: SearchOptions
+) -> list[Order]:
     room = {point: budget.fast_bytes(flash[point]) for point in points}
     fitting = [
         point
@@ -86,15 +95,15 @@ def _orders(points: Sequence[Point], budget: Budget, goal: Goal, flash: dict[Poi
         return [Order((best.proposal,), (best.fast_bytes if best in inside else best.least_fast_bytes,))]
 
     fewest = min((point.cycles for point in inside), default=float("inf"))
-    chosen = [point for point in inside if point.cycles <= fewest * _WORTH_MORE_MEMORY][:1]
-    if all(point.cycles * _WORTH_MORE_MEMORY >= fewest for point in points):
+    chosen = [point for point in inside if point.cycles <= fewest * options.worth_more_memory][:1]
+    if all(point.cycles * options.worth_more_memory >= fewest for point in points):
         return [Order((chosen[0].proposal,), (chosen[0].fast_bytes,))]
     # More memory helps, so the best point and those on both sides of it are tried with all that there is.
     found = [Order((point.proposal,), (point.fast_bytes, room[point] or 0)) for point in chosen]
     others = {point.proposal: point for point in sorted(fitting, key=lambda each: each.cycles)}
     for point in chosen:
         del others[point.proposal]
-    count = max(1, min(_MOST_RIVALS, _RIVAL_KERNELS // fitting[0].kernels))
+    count = max(1, min(options.most_rivals, options.rival_kernels // fitting[0].kernels))
     if rivals := list(others.values())[:count]:
         limit = min(room[point] or 0 for point in rivals)
         found.append(Order(tuple(point.proposal for point in rivals), (limit,)))

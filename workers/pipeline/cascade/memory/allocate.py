@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.pipeline.cascade.memory.liveness import Life
-from workers.pipeline.ir.lift import ALIGNMENT
-
-_LOOKS_PER_MOVE = 400  # at neighbours: where many buffers live at once, moves are dearer and fewer are made
+from workers.pipeline.cascade.options import DEFAULT_SEARCH, SearchOptions
+from workers.pipeline.ir.buffers import ALIGNMENT
 
 
 class _Neighbour(NamedTuple):
@@ -21,10 +20,16 @@ class _Neighbour(NamedTuple):
     above: int
 
 
-def allocate(lives: Sequence[Life], tiers: Sequence[int], goal: int, moves: int) -> list[int]:
-    """Buffers go first-fit in some order. That is improved by up to `moves` changes, until all end by `goal`.
+def allocate(
+    lives: Sequence[Life],
+    tiers: Sequence[int],
+    goal: int,
+    moves: int,
+    options: SearchOptions = DEFAULT_SEARCH,
+) -> list[int]:
+    """An address for each buffer, first-fit in an order that starts from `tiers`, lowest first.
 
-    The first order to try is that of `tiers`, lowest first.
+    The order is improved by up to `moves` changes, until all buffers end by `goal`.
     """
     neighbours = _neighbours(lives)
     sizes = [life.size for life in lives]
@@ -33,7 +38,7 @@ def allocate(lives: Sequence[Life], tiers: Sequence[int], goal: int, moves: int)
     packing = min(
         (_Packing(sizes, neighbours, order) for order in orders), key=lambda each: each.excess(goal)
     )
-    return packing.improve(goal, moves)
+    return packing.improve(goal, moves, moves * options.looks_per_move)
 
 
 def peak_of(lives: Sequence[Life], addresses: Sequence[int]) -> int:
@@ -41,7 +46,7 @@ def peak_of(lives: Sequence[Life], addresses: Sequence[int]) -> int:
 
 
 def live_bytes(lives: Sequence[Life], steps: int) -> np.ndarray:
-    """At each step. No allocation is smaller than the largest."""
+    """The bytes that are live at each step. No allocation is smaller than the largest."""
     total = np.zeros(steps, np.int64)
     for life in lives:
         total[life.first : life.stop] += np.maximum(life.ends - life.starts, 0)
@@ -80,12 +85,12 @@ class _Packing:
     def excess(self, goal: int) -> int:
         return sum(self._excess(index, address, goal) for index, address in enumerate(self._addresses))
 
-    def improve(self, goal: int, moves: int) -> list[int]:
+    def improve(self, goal: int, moves: int, looks: int) -> list[int]:
         """Hill climbing: a buffer near the overflow changes its place in the order, and stays if no worse."""
         generator = random.Random(0)
         best, lowest = list(self._addresses), self._peak()
         over = self._overflowing(goal)
-        most_looks = self._looks + moves * _LOOKS_PER_MOVE
+        most_looks = self._looks + looks
         for _ in range(moves):
             if not over or self._looks > most_looks:
                 break
@@ -142,14 +147,16 @@ class _Packing:
     def _lowest_fit(self, index: int) -> int:
         ranks, addresses, rank = self._ranks, self._addresses, self._ranks[index]
         self._looks += len(self._neighbours[index])
-        forbidden = sorted(
+        forbidden = [
             (addresses[other] - below, addresses[other] + above)
             for other, below, above in self._neighbours[index]
             if ranks[other] < rank
-        )
+        ]
+        forbidden.sort()
         address = 0
         for start, end in forbidden:
             if address <= start:
                 break
-            address = max(address, end)
+            if end > address:
+                address = end
         return address

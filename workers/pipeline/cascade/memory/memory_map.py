@@ -9,13 +9,14 @@ from workers.npu.cost.system import ARENA, System
 from workers.pipeline.cascade.memory.allocate import live_bytes, peak_of
 from workers.pipeline.cascade.memory.liveness import Life, steady_life, tensor_lives
 from workers.pipeline.cascade.steps import StepSequence
-from workers.pipeline.ir.parts import Integers, Program
+from workers.pipeline.ir.box import Integers
+from workers.pipeline.ir.program import Program
 
 Addresses = dict[int, list[int]]  # for each region, in the order of its buffers
 
 
 class Occupancy(NamedTuple):
-    """Rectangles of steps by addresses."""
+    """The memory that is taken, as rectangles of steps by addresses."""
 
     first: Integers
     last: Integers
@@ -54,17 +55,19 @@ class MemoryMap:
         return self.addresses[region][len(self._buffers[region].tensors) :]
 
     def tensor_bytes(self, region: int, steps: int) -> Integers:
-        """Live at each step."""
+        """The bytes of a region's tensors that are live at each step."""
         buffers = self._buffers[region]
         return live_bytes(buffers.lives[: len(buffers.tensors)], steps)
 
     def occupancy(self, region: int) -> Occupancy:
         buffers = self._buffers[region]
-        boxes = [np.empty((4, 0), np.int64)]
+        rectangles = [np.empty((4, 0), np.int64)]
         for _, life, address in zip(buffers.tensors, buffers.lives, self.addresses[region], strict=False):
-            changes = np.flatnonzero((np.diff(life.starts) != 0) | (np.diff(life.ends) != 0)) + 1
-            firsts, stops = np.append(0, changes), np.append(changes, len(life.starts))
+            changes = ((life.starts[1:] != life.starts[:-1]) | (life.ends[1:] != life.ends[:-1])).nonzero()[
+                0
+            ] + 1
+            firsts, stops = np.concatenate(((0,), changes)), np.concatenate((changes, (len(life.starts),)))
             starts, ends = life.starts[firsts], life.ends[firsts]
             runs = np.array([life.first + firsts, life.first + stops - 1, address + starts, address + ends])
-            boxes.append(runs[:, starts < ends])
-        return Occupancy(*np.hstack(boxes))
+            rectangles.append(runs[:, starts < ends])
+        return Occupancy(*np.hstack(rectangles))

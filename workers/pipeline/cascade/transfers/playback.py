@@ -5,15 +5,15 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
-from workers.npu.commands import INTERNAL, Kernel, Span
+from workers.npu.commands import INTERNAL, Span
 from workers.npu.cost.kernels import Cost, kernel_costs
 from workers.npu.cost.system import CONSTANTS
 from workers.npu.cost.timeline import Timeline
-from workers.pipeline.cascade.blocks import KERNEL_COMMAND_BYTES, contention
+from workers.pipeline.cascade.blocks import contention
 from workers.pipeline.cascade.kernels import kernels_of
 from workers.pipeline.cascade.memory.memory_map import MemoryMap
 from workers.pipeline.cascade.pricing import Pricer
@@ -24,27 +24,19 @@ from workers.pipeline.cascade.transfers.weight_loads import WeightLoad, weight_l
 from workers.pipeline.cascade.weights import WeightSlice
 from workers.pipeline.ir.parts import Barrier, Part
 
-_DMA_COMMAND_BYTES = 28
-_FURTHEST_AHEAD = 2000  # steps
-
 Load = WeightLoad | TableLoad
 
 
 @dataclass
 class Transfers:
-    before: dict[int, list[Load]] = field(
-        default_factory=dict
-    )  # the loads that start before each step's kernel
+    """The DMAs of a schedule, and the cycles that it then takes."""
+
+    before: dict[int, list[Load]] = field(default_factory=dict)  # by the step whose kernel they precede
     cycles: float = 0
     fast_bytes: int = 0  # all of the fast memory that is used, feature maps included
 
     def weight_loads(self) -> list[WeightLoad]:
         return [load for loads in self.before.values() for load in loads if isinstance(load, WeightLoad)]
-
-
-class _StepCosts(NamedTuple):
-    direct: Cost
-    buffered: Cost
 
 
 class TransferPlanner:
@@ -57,52 +49,59 @@ class TransferPlanner:
         size_of: Callable[[Part, WeightSlice], int],
         pricer: Pricer,
     ) -> None:
-        self.sequence, self.memory, self.system = sequence, memory, pricer.system
-        owners = {
-            step.weights: step.part for step in sequence.steps if isinstance(step, Step) and step.weights
-        }
-        self.sizes = {weights: size_of(part, weights) for weights, part in owners.items()}
-        self.kernels = kernels = kernels_of(sequence, memory.tensor_addresses, pricer.program)
+        self.sequence, self.memory, self.system, self.options = (
+            sequence,
+            memory,
+            pricer.system,
+            pricer.options,
+        )
         system = pricer.system
-        self.boxes = memory.occupancy(system.fast_region)
+        steps = {position: step for position, step in enumerate(sequence.steps) if isinstance(step, Step)}
+        weighted = {position: step for position, step in steps.items() if step.weights}
+        owners = {step.weights: step.part for step in steps.values() if step.weights}
+        self.sizes = {weights: size_of(part, weights) for weights, part in owners.items()}
+        self.load_count = len(weighted)
+        self.kernels = kernels_of(sequence, memory.tensor_addresses, pricer.program)
+        self.occupancy = memory.occupancy(system.fast_region)
         self.homes = memory.reservation_addresses(system.fast_region)
         self.tables = table_loads(sequence.steps, system.accelerator)
-        direct = dict(
-            zip(kernels, kernel_costs(self._reading(CONSTANTS, list(kernels)), system), strict=True)
-        )
-        weighted = [position for position, kernel in kernels.items() if kernel.weights]
-        self.load_count = len(weighted)
-        buffered = dict(
-            zip(weighted, kernel_costs(self._reading(system.fast_region, weighted), system), strict=True)
-        )
-        self.costs = {
-            position: _StepCosts(cost, buffered.get(position, cost)) for position, cost in direct.items()
+        # By step: its cost with its weights where they lie and in fast memory, and what the copy saves.
+        self.direct = self._costs(steps, CONSTANTS, pricer)
+        self.buffered = self.direct | self._costs(weighted, system.fast_region, pricer)
+        direct = Cost(*np.array([self.direct[each] for each in weighted]).reshape(-1, len(Cost._fields)).T)
+        port = direct.port1 if system.port_of(CONSTANTS) else direct.port0
+        crowded = (direct.body + contention(direct.body, port, self.options)).tolist()
+        self.savings = {
+            each: body - self.buffered[each].body for each, body in zip(weighted, crowded, strict=True)
         }
-        bodies = (
-            self.costs[each].buffered.body if each in kernels else 0 for each in range(len(sequence.steps))
-        )
+        bodies = (self.buffered[each].body if each in steps else 0 for each in range(len(sequence.steps)))
         self.busy_before = [0, *accumulate(bodies)]
 
     def plan(self, capacity: int, from_top: bool = False) -> Transfers:
         return _Playback(self, max(capacity, self.memory.sizes[self.system.fast_region]), from_top).run()
 
-    def _reading(self, region: int, positions: list[int]) -> list[Kernel]:
-        kernels = []
-        for position in positions:
-            step, kernel = self.sequence.steps[position], self.kernels[position]
-            if isinstance(step, Step) and step.weights:
-                stream = Span(region, 0, self.sizes[step.weights])
-                scales = kernel.scales if step.part.scales_apart else (stream._replace(length=0),)
-                kernel = replace(kernel, weights=(stream,), scales=scales)
-            kernels.append(kernel)
-        return kernels
+    def _costs(self, steps: dict[int, Step], region: int, pricer: Pricer) -> dict[int, Cost]:
+        """The cost of each step with its weights in that region. Addresses do not change it."""
+        keys, unknown = {}, {}
+        for position, step in steps.items():
+            kernel, size = self.kernels[position], self.sizes[step.weights] if step.weights else 0
+            layouts = [(view.region, view.bricked) for view in (*kernel.inputs, kernel.ofm)]
+            key = keys[position] = step.part, kernel.shape, kernel.window, step.block, region, size, *layouts
+            if key not in pricer.step_costs and key not in unknown:
+                if step.weights:
+                    scales = kernel.scales if step.part.scales_apart else (Span(region, 0, 0),)
+                    kernel = replace(kernel, weights=(Span(region, 0, size),), scales=scales)
+                unknown[key] = kernel
+        pricer.step_costs.update(zip(unknown, kernel_costs(list(unknown.values()), self.system), strict=True))
+        return {position: pricer.step_costs[key] for position, key in keys.items()}
 
 
 class _Playback:
     def __init__(self, planner: TransferPlanner, capacity: int, from_top: bool) -> None:
         self._planner, self._system, self._steps = planner, planner.system, planner.sequence.steps
+        self._options = planner.options
         self._timeline = Timeline(planner.system)
-        self._space = FreeSpace(planner.boxes, capacity, 2 * planner.load_count, from_top)
+        self._space = FreeSpace(planner.occupancy, capacity, 2 * planner.load_count, from_top)
         self._transfers = Transfers()
         self._started: dict[Load, int] = {}  # each load's place in the DMA queue
         self._finished = 0  # how many a wait has covered
@@ -128,7 +127,7 @@ class _Playback:
             self._start_ahead(position + 1)
         ends = [load.address + load.size for load in self._transfers.weight_loads()]
         self._transfers.cycles = self._timeline.now
-        self._transfers.fast_bytes = max([int(self._planner.boxes.end.max(initial=0)), *ends])
+        self._transfers.fast_bytes = max([int(self._planner.occupancy.end.max(initial=0)), *ends])
         return self._transfers
 
     def _start_what_is_due(self, position: int) -> None:
@@ -139,8 +138,8 @@ class _Playback:
             self._weights.popleft()  # the kernel reads them where they are
 
     def _start_ahead(self, position: int) -> None:
-        """Before the kernel at `position`, while the DMA queue would empty sooner than the kernels'."""
-        horizon = min(self._stream_end, position + _FURTHEST_AHEAD)
+        """Start later loads before the kernel at `position`, while the DMA queue would empty first."""
+        horizon = min(self._stream_end, position + self._options.furthest_prefetch)
         while self._timeline.dmas_end_first:
             weights_due = self._weights[0].steps[0] if self._weights else horizon
             table = self._tables[0] if self._tables else None
@@ -167,15 +166,13 @@ class _Playback:
 
     def _pays(self, load: WeightLoad, position: int) -> bool:
         planner = self._planner
-        saved = 0.0
-        for direct, buffered in (planner.costs[step] for step in load.steps):
-            port = direct.port1 if self._system.port_of(CONSTANTS) else direct.port0
-            saved += direct.body + contention(direct.body, port) - buffered.body
+        if load.saved is None:
+            load.saved = sum(planner.savings[step] for step in load.steps)
         lead = (
             planner.busy_before[load.steps[0]] - planner.busy_before[position] + self._timeline.kernel_backlog
         )
         copying = self._timeline.dma_backlog + load.size / self._system.bus_of(CONSTANTS).bandwidth
-        return saved + lead > copying
+        return load.saved + lead > copying
 
     def _place(self, load: WeightLoad, free_from: int) -> bool:
         def find(first: int) -> int | None:
@@ -200,7 +197,7 @@ class _Playback:
             else (self._system.fast_region, load.size)
         )
         self._timeline.wait_for_kernels(position - load.free_from)
-        self._timeline.start_dma(CONSTANTS, region, size, _DMA_COMMAND_BYTES)
+        self._timeline.start_dma(CONSTANTS, region, size, self._options.dma_command_bytes)
         self._started[load] = len(self._started)
         self._transfers.before.setdefault(position, []).append(load)
         for step in load.steps:
@@ -213,6 +210,8 @@ class _Playback:
             left = min(len(self._started) - newest - 1, 1)
             self._timeline.wait_for_dmas(left)
             self._finished = len(self._started) - left
-        costs = self._planner.costs[position]
-        cost = costs.buffered if any(isinstance(load, WeightLoad) for load in loads) else costs.direct
-        self._timeline.start_kernel(cost, self._planner.kernels[position].blockdep, KERNEL_COMMAND_BYTES)
+        buffered = any(isinstance(load, WeightLoad) for load in loads)
+        cost = (self._planner.buffered if buffered else self._planner.direct)[position]
+        self._timeline.start_kernel(
+            cost, self._planner.kernels[position].blockdep, self._options.kernel_command_bytes
+        )

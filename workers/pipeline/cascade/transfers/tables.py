@@ -19,7 +19,7 @@ class TableLoad:
 
 
 def table_loads(steps: list[Step | Barrier], accelerator: Accelerator) -> list[TableLoad]:
-    """In order of first use. A new table takes the slots that have been unused for longest."""
+    """The loads of tables, in order of first use. A new table takes the slots that were used longest ago."""
     loads = []
     slots: list[TableLoad | None] = []
     for position, step in enumerate(steps):

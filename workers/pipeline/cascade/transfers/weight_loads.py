@@ -17,13 +17,14 @@ class WeightLoad:
     claim: int | None = None  # on memory that is kept from earlier loads, if the schedule counts on this one
     address: int = 0
     free_from: int = 0  # the first step during which it takes memory
+    saved: float | None = None  # the cycles that its kernels gain by it, once they have been added up
     blocked_until: int = -1  # it is known to find no room from any earlier step
 
 
 def weight_loads(
     sequence: StepSequence, homes: list[int], sizes: Mapping[WeightSlice, int], space: FreeSpace
 ) -> list[WeightLoad]:
-    """In order of first use. `homes` are the addresses of the schedule's reservations.
+    """The possible copies of weights, in order of first use. `homes` are the addresses of the reservations.
 
     Parts that share a slice share one copy if memory is free from its first use to its last.
     """

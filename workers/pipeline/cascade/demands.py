@@ -1,0 +1,166 @@
+"""Plans, and what each asks of the memories and of time."""
+
+from collections.abc import Iterator
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from workers.npu.accelerators import TABLE_MEMORY_SIZE
+from workers.npu.commands import Span
+from workers.npu.cost.system import CONSTANTS
+from workers.npu.rounding import Numbers
+from workers.pipeline.cascade.groups import Extension, Overwrite
+from workers.pipeline.cascade.pricing import Portion, Pricer
+from workers.pipeline.cascade.storage import TensorStorage, rolling_storage, whole_storage
+from workers.pipeline.cascade.stripes import StripeConfig
+from workers.pipeline.ir.parts import Part
+
+
+class Plan(Struct, frozen=True, array_like=True, gc=False):
+    """Runs the nodes from `start` to `stop`: interleaved in stripes, or else whole and one by one."""
+
+    start: int
+    stop: int
+    stripes: StripeConfig | None = None
+    hold: int = 0  # of a striped plan: an index into `SearchOptions.hold_thresholds`
+    slice_depth: int = 0  # of a single whole Part: its weights are buffered this many channels at a time
+
+
+class Demand(NamedTuple):
+    """What a plan asks of the memories, in bytes, and of time, in cycles."""
+
+    fast_bytes: Numbers  # for feature maps
+    slow_bytes: Numbers  # in an arena that is not the fast memory
+    weight_room: Numbers
+    cycles: Numbers  # once its weights are there
+    constants_port: Numbers
+    fetched: Numbers = 0  # by DMA
+    fetched_first: Numbers = 0  # before it can start
+    fetched_last: Numbers = 0  # which stays in memory until it ends
+    cycles_after_last: Numbers = 0
+
+
+class DemandModel:
+    """Turns the geometry of plans into demands, for one choice of where whole tensors are kept."""
+
+    def __init__(self, pricer: Pricer, saving_from: int) -> None:
+        self._pricer, self._program, self._system = pricer, pricer.program, pricer.system
+        self._options = pricer.options
+        self._storage = whole_storage(self._program, self._system, saving_from)
+        self._slow = [each.region != self._system.fast_region for each in self._storage]
+        # By memory, fast then slow: the bytes that are born before each position, and that die before it.
+        first, last = (np.array(each) for each in self._program.lifetimes)
+        sizes = np.array([each.size for each in self._storage]) * (first <= last)
+        count = len(self._program.nodes) + 2
+        by_memory = [sizes * (np.array(self._slow) == slow) for slow in (False, True)]
+        self._born = [np.bincount(first + 1, each, count).cumsum().tolist() for each in by_memory]
+        self._dead = [np.bincount(last + 1, each, count).cumsum().tolist() for each in by_memory]
+        self._striped_costs: dict[tuple[object, ...], list[float]] = {}
+        bus = self._system.bus_of(CONSTANTS)
+        self._bandwidth = bus.bandwidth
+        # What the constants' port could have moved while a DMA starts.
+        self._start_bytes = (self._options.start_cycles + bus.read_latency) * bus.bandwidth
+
+    def serial(self, start: int, stop: int) -> tuple[Plan, Demand]:
+        """The plan that runs those nodes whole, with their weights where they lie."""
+        fast, slow = map(max, zip(*(self._live(each, each + 1) for each in range(start, stop)), strict=True))
+        parts = [node for node in self._program.nodes[start:stop] if isinstance(node, Part)]
+        prices = [
+            self._pricer.prices(part, self._storage).of[Portion(part.rows, part.depth, False)]
+            for part in parts
+        ]
+        cycles, port = sum(price.cycles for price in prices), sum(price.constants_port for price in prices)
+        return Plan(start, stop), Demand(fast, slow, 0, cycles, port)
+
+    def sliced(self, position: int) -> Iterator[tuple[Plan, Demand]]:
+        """The plans that stream one Part's weights through two buffers, a slice of channels at a time."""
+        part = self._program.nodes[position]
+        if not isinstance(part, Part) or not self._pricer.can_buffer(part):
+            return
+        fast, slow = self._live(position, position + 1)
+        prices = self._pricer.prices(part, self._storage)
+        for depth in (*self._pricer.slice_depths(part), part.depth):
+            sizes, price = self._pricer.slice_bytes(part, depth), prices.of[Portion(part.rows, depth, True)]
+            count = part.depth / depth
+            cycles = price.cycles * count + self._options.start_cycles * (len(sizes) - count)
+            room = max(sizes[::2]) + max(sizes[1::2], default=0)
+            fetched = sum(sizes) + self._start_bytes * len(sizes)
+            demand = (cycles, price.constants_port * count, fetched, sizes[0], sizes[-1], cycles / len(sizes))
+            yield Plan(position, position + 1, slice_depth=depth), Demand(fast, slow, room, *demand)
+
+    def striped(
+        self, stop: int, config: StripeConfig, group: list[Extension]
+    ) -> Iterator[tuple[Plan, Demand]]:
+        """The plans for each length of a group, with more and more of the weights held."""
+        storage = list(self._storage)
+        rolled_bytes = [0, 0]
+        # For each length of the group, the sum of `_striped_cost` over its Parts.
+        totals = [[0.0] * 3 * len(self._options.hold_thresholds)]
+        tables: dict[Span | None, int] = {}  # the stripes that use each
+        for extension in group:
+            start = last_changed = extension.start
+            for tensor, buffer in extension.rolling.items():
+                rolled_bytes[self._slow[tensor]] += storage[tensor].size
+                whole, storage[tensor] = storage[tensor], rolling_storage(buffer, self._system)
+                if (whole.region, whole.compact) != (storage[tensor].region, storage[tensor].compact):
+                    last_changed = max(last_changed, self._program.lifetimes[1][tensor])
+            del totals[stop - last_changed :]
+            for each in group[len(totals) - 1 : stop - start]:
+                totals.append(list(map(add, totals[-1], self._striped_cost(each, storage))))
+            fast, slow = self._live(start, stop)
+            memory = [fast - rolled_bytes[0] + extension.buffer_bytes, slow - rolled_bytes[1]]
+            if extension.overwrite:
+                memory[self._slow[extension.overwrite.source]] -= self._overlap(extension.overwrite)
+            reloading = self._table_reloads(tables, extension)
+            previous = -1.0
+            for hold in range(len(self._options.hold_thresholds)):
+                cycles, port, held = totals[-1][3 * hold : 3 * hold + 3]
+                if held != previous:
+                    times = cycles + reloading, port + reloading
+                    demand = Demand(memory[0], memory[1], held, *times, held, held, held, cycles)
+                    yield Plan(start, stop, config, hold), demand
+                previous = held
+
+    def _live(self, start: int, stop: int) -> tuple[float, float]:
+        """The bytes of all tensors that live anywhere in a range of nodes: in fast memory, and in slow."""
+        return self._born[0][stop] - self._dead[0][start], self._born[1][stop] - self._dead[1][start]
+
+    def _striped_cost(self, extension: Extension, storage: list[TensorStorage]) -> list[float]:
+        """At each hold threshold in turn: a Part's cycles, its use of the constants' port, the bytes held."""
+        part, height = self._program.nodes[extension.start], extension.height
+        assert isinstance(part, Part)
+        placement = [(storage[use.tensor].region, storage[use.tensor].compact) for use in part.uses]
+        key = extension.start, extension.stripes, height, *placement
+        if key not in self._striped_costs:
+            prices = self._pricer.prices(part, storage)
+            count = (part.rows / height + extension.stripes) / 2  # a short stripe costs more than its share
+            costs = self._striped_costs[key] = []
+            for held in self._pricer.holds_weights(part, prices, height):
+                price = prices.of[Portion(height, part.depth, held)]
+                room = self._pricer.slice_bytes(part, part.depth)[0] if held else 0
+                costs += price.cycles * count, price.constants_port * count, room
+        return self._striped_costs[key]
+
+    def _overlap(self, overwrite: Overwrite) -> int:
+        """The bytes that are saved when the output starts only just far enough below the input."""
+        source, target = self._storage[overwrite.source], self._storage[overwrite.target]
+        if source.region != target.region:
+            return 0
+        buffers, consumed, produced = self._program.tensors, overwrite.consumed, overwrite.produced
+        consumed = buffers[overwrite.source].compacted(consumed) if source.compact else consumed
+        produced = buffers[overwrite.target].compacted(produced) if target.compact else produced
+        lead = int((produced - consumed).max(initial=0))
+        return source.size + target.size - max(lead + source.size, target.size)
+
+    def _table_reloads(self, tables: dict[Span | None, int], extension: Extension) -> float:
+        """The cycles to load tables again for every stripe, if the NPU cannot keep them. Adds to `tables`."""
+        part = self._program.nodes[extension.start]
+        assert isinstance(part, Part)
+        tables[part.table] = tables.get(part.table, 0) + extension.stripes
+        lengths = [(table.length, stripes) for table, stripes in tables.items() if table]
+        evicted = self._system.accelerator.tables_share_banks and len(tables) > 1
+        if not lengths or (not evicted and sum(length for length, _ in lengths) <= TABLE_MEMORY_SIZE):
+            return 0
+        return sum((length + self._start_bytes) * stripes for length, stripes in lengths) / self._bandwidth
