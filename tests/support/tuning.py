@@ -1,9 +1,13 @@
 """The stages of a tune in one process, without a store."""
 
+from functools import cache, cached_property
+
 from farm.spec.options import Limits
 from farm.targets import builtin_target
+from tests.support.random_graphs import random_model
 from workers.pipeline.cascade.blocks import tune_blocks
 from workers.pipeline.cascade.front import search_front
+from workers.pipeline.cascade.options import DEFAULT_SEARCH
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import farm_candidate
@@ -14,23 +18,28 @@ from workers.pipeline.tune.system import system_of
 
 
 class Tuner:
-    def __init__(self, model, target="ethos-u55-128", keep_input=False, record_for=tune_blocks):
+    def __init__(self, model, target="ethos-u55-128", keep_input=False, options=DEFAULT_SEARCH):
         self.target = builtin_target(target) if isinstance(target, str) else target
         self.keep_input = keep_input
         self.lowered = lower(model, self.target)
         assert self.lowered.refusal is None, self.lowered.refusal
         system = system_of(self.target)
-        records = {layer: record_for(layer, system) for layer in self.lowered.layers}
+        records = {layer: tune_blocks(layer, system, options) for layer in self.lowered.layers}
         program = program_of(self.lowered, system, keep_input)
-        self.pricer = Pricer(program, system, records, weight_profiles(self.lowered, system))
-        self.front = search_front(self.pricer, self.target.cache_size)
+        self.pricer = Pricer(program, system, records, weight_profiles(self.lowered, system), options)
+
+    @cached_property
+    def front(self):
+        return search_front(self.pricer, self.target.cache_size)
 
     def candidates(self, goal="cycles", sram=None):
         """Our own, for a limit with no reserve."""
         budget = Budget(self.target, Limits(sram=sram), 0)
         return [
             farm_candidate(self.lowered, self.front, order, self.pricer, self.target)
-            for order in orders(self.front.points, budget, goal, self.lowered.constant_bytes)
+            for order in orders(
+                self.front.points, budget, goal, self.lowered.constant_bytes, self.pricer.options
+            )
         ]
 
     def best(self, goal="cycles", sram=None):
@@ -42,3 +51,9 @@ class Tuner:
         assert checks.hazards.result == "pass", checks.hazards.reason
         assert checks.schedule.result == "pass", checks.schedule.reason
         return candidate
+
+
+@cache
+def random_pricer(seed, target="ethos-u55-128"):
+    """A seeded network, lifted and ready to plan."""
+    return Tuner(random_model(seed), target).pricer

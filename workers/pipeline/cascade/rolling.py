@@ -36,7 +36,10 @@ RollingBuffer = Ring | Slots
 
 
 def rolling_buffer(accesses: Accesses, buffer: Buffer, compact: bool) -> RollingBuffer:
-    """The tensor as a ring of rows or as slots, whichever is smaller."""
+    """The tensor as a ring of rows or as slots, whichever is smaller.
+
+    A single slot always wins: it is empty between its uses, so other buffers can share its bytes.
+    """
     _, starts, ends = accesses
     order = starts.argsort()
     lows, highs = starts[order], np.maximum.accumulate(ends[order])
