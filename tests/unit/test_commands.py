@@ -148,6 +148,7 @@ def test_rounding_is_exact_even_where_the_product_overflows_64_bits(value, multi
     high = floor(Fraction(value * multiplier, 1 << min(shift, 31)) + Fraction(1, 2))
     expected = {
         Rounding.DOUBLE: away_from_zero(Fraction(high, 1 << max(shift - 31, 0))),
+        Rounding.DOUBLE_ASYMMETRIC: floor(Fraction(high, 1 << max(shift - 31, 0)) + Fraction(1, 2)),
         Rounding.NATURAL: floor(exact + Fraction(1, 2)),
         Rounding.SYMMETRIC: away_from_zero(exact),
         Rounding.TRUNCATE: trunc(exact),

@@ -1,12 +1,12 @@
 """Spans, feature maps and DMA transfers as views of the regions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.npu.commands import BRICK, INTERNAL, Dma, DmaSide, FeatureMap, Span, Tile
+from workers.npu.commands import BRICK, INTERNAL, Dma, DmaSide, FeatureMap, Span
 from workers.npu.errors import StreamError
 
 Regions = Mapping[int, NDArray[np.uint8]]  # each contiguous
@@ -27,8 +27,8 @@ def read_span(regions: Regions, span: Span) -> bytes:
 
 
 def read_feature_map(regions: Regions, feature_map: FeatureMap) -> Array:
-    """Its elements by row, column and channel. The result may be a view of the region."""
-    pieces = list(_pieces(regions, feature_map))
+    """A feature map's elements by row, column and channel. The result may be a view of the region."""
+    pieces = _pieces(regions, feature_map)
     if len(pieces) == 1:
         return pieces[0][0].reshape(feature_map.shape)
     values = np.empty(feature_map.shape, element_type(feature_map))
@@ -44,7 +44,7 @@ def write_feature_map(regions: Regions, feature_map: FeatureMap, values: Array) 
 
 
 def check_bounds(regions: Regions, feature_map: FeatureMap) -> None:
-    list(_pieces(regions, feature_map))
+    _pieces(regions, feature_map)
 
 
 def copy(regions: Regions, dma: Dma) -> None:
@@ -70,30 +70,24 @@ def _runs(regions: Regions, dma: Dma, side: DmaSide) -> Array:
     return _view(regions, side.region, side.address, _BYTE, (planes, runs, dma.length), (*side.strides, 1))
 
 
-def _pieces(regions: Regions, feature_map: FeatureMap) -> Iterator[tuple[Array, tuple[slice, ...]]]:
+def _pieces(regions: Regions, feature_map: FeatureMap) -> list[tuple[Array, tuple[slice, ...]]]:
     """Strided views that cover the feature map, each with its place in it."""
     dtype, size, depth = element_type(feature_map), feature_map.element_size, feature_map.shape.depth
     region, strides = feature_map.region, (feature_map.stride_y, feature_map.stride_x)
     bricks = depth // BRICK if feature_map.bricked and depth > BRICK else 0
     split = bricks * BRICK
-    for tile in feature_map.tiles():
-        area = tile.height, tile.width
+    pieces: list[tuple[Array, tuple[slice, ...]]] = []
+    for address, top, left, height, width in feature_map.tiles():
+        rows, columns = slice(top, top + height), slice(left, left + width)
         if bricks:
             brick_strides = (*strides, feature_map.stride_c, size)
-            view = _view(regions, region, tile.address, dtype, (*area, bricks, BRICK), brick_strides)
-            yield view, _place(tile, 0, split)
+            view = _view(regions, region, address, dtype, (height, width, bricks, BRICK), brick_strides)
+            pieces.append((view, (rows, columns, slice(split))))
         if split < depth:
-            address = tile.address + bricks * feature_map.stride_c
-            view = _view(regions, region, address, dtype, (*area, depth - split), (*strides, size))
-            yield view, _place(tile, split, depth)
-
-
-def _place(tile: Tile, start: int, stop: int) -> tuple[slice, ...]:
-    return (
-        slice(tile.top, tile.top + tile.height),
-        slice(tile.left, tile.left + tile.width),
-        slice(start, stop),
-    )
+            address += bricks * feature_map.stride_c
+            view = _view(regions, region, address, dtype, (height, width, depth - split), (*strides, size))
+            pieces.append((view, (rows, columns, slice(split, depth))))
+    return pieces
 
 
 def _view(

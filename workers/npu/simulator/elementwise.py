@@ -36,7 +36,7 @@ _BITWISE: dict[str, _Binary] = {
 
 
 def elementwise(kernel: Kernel, ifm: Array, ifm2: Array | None, is_u85: bool) -> Array:
-    """The scaled result, before the output's zero point."""
+    """An elementwise kernel's scaled result, before the output's zero point."""
     if kernel.window.upscale is not Upscale.NONE:
         raise NotModelledError("an elementwise operation on an upscaled input")
     a = centred(ifm, kernel.ifm)
@@ -50,6 +50,10 @@ def elementwise(kernel: Kernel, ifm: Array, ifm2: Array | None, is_u85: bool) ->
 
 def _scaled(values: Array, feature_map: FeatureMap, scale: Scale) -> Array:
     return rescaler(scale)(values, input_peak(feature_map))
+
+
+def _scaled_peak(feature_map: FeatureMap, scale: Scale) -> int:
+    return (input_peak(feature_map) * scale.multiplier >> scale.shift) + 1
 
 
 def _unary(kernel: Kernel, values: Array, is_u85: bool) -> Array:
@@ -75,7 +79,10 @@ def _binary(kernel: Kernel, a: Array, b: Array, is_u85: bool) -> Array:
     if arithmetic.swap_operands:
         a, b = b, a
     if mode in _ARITHMETIC:
-        return rescaler(_output_scale(kernel, is_u85))(_ARITHMETIC[mode](a, b), UNBOUNDED)
+        first = _scaled_peak(kernel.ifm, arithmetic.ifm_scale)
+        second = _scaled_peak(kernel.ifm2, arithmetic.ifm2_scale)
+        peak = first * second if mode == "MUL" else first + second
+        return rescaler(_output_scale(kernel, is_u85))(_ARITHMETIC[mode](a, b), peak)
     if mode in _COMPARISONS:
         return -_COMPARISONS[mode](a, b).astype(np.int64)
     if mode in _BITWISE:

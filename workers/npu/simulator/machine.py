@@ -98,7 +98,7 @@ class _Machine:
             write_feature_map(self.regions, ofm, values)
 
     def _check_size(self, kernel: Kernel) -> None:
-        """A corrupt size must exhaust neither memory nor patience."""
+        """Refuses a huge kernel: a corrupt size must exhaust neither memory nor patience."""
         (height, width, depth), window = kernel.shape, kernel.window
         rows, columns = window.reach(height, width)
         elements = rows * columns * max(depth, kernel.ifm.shape.depth)
@@ -123,7 +123,7 @@ class _Machine:
         return self._output(kernel, sums, peak)
 
     def _output(self, kernel: Kernel, sums: Array, peak: int) -> Array:
-        """Scaling takes several passes, so a large output goes in bands that stay in the cache."""
+        """The sums, scaled and activated. They go in bands, which stay in the cache from pass to pass."""
         rescale, activation = self._rescaler(kernel), kernel.arithmetic.activation
         step = max(_BAND_ELEMENTS * len(sums) // sums.size, 1)
         bands = []

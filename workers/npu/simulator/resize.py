@@ -21,7 +21,7 @@ def resize(kernel: Kernel, ifm: Array) -> Array:
 
 
 def _resize_axis(values: Array, axis: int, size: int, steps: ResizeAxis, bilinear: bool) -> Array:
-    """Bilinear weights add up to `steps.unit` rather than to one."""
+    """The values resized along one axis. Bilinear weights add up to `steps.unit` rather than to one."""
     before, fraction = np.divmod(np.arange(size) * steps.step + steps.offset, steps.unit)
     if not bilinear:
         return values.take(before + (2 * fraction >= steps.unit), axis, mode="clip")

@@ -8,14 +8,14 @@ from workers.npu.memory import Array
 
 
 def input_peak(feature_map: FeatureMap) -> int:
-    """A bound on the size of its values, less their zero point."""
+    """A bound on the size of a feature map's values, less their zero point."""
     bits = 8 * feature_map.element_size
     middle = 0 if feature_map.signed else 1 << bits - 1
     return (1 << bits - 1) + abs(feature_map.zero_point - middle)
 
 
 def centred(values: Array, feature_map: FeatureMap, dtype: DTypeLike = np.int64) -> Array:
-    """A copy, less the zero point."""
+    """A contiguous copy of a feature map's values, less their zero point."""
     result = values.astype(dtype, order="C")
     if feature_map.zero_point:
         result -= feature_map.zero_point
@@ -38,7 +38,7 @@ def windows(values: Array, kernel: Kernel, padding: int = 0) -> Array:
 
 
 def _canvas(values: Array, kernel: Kernel, padding: int) -> Array:
-    """The input, upscaled and then padded."""
+    """A kernel's input, upscaled and then padded."""
     window = kernel.window
     rows, columns = window.reach(kernel.shape.height, kernel.shape.width)
     canvas = np.full((rows, columns, values.shape[2]), padding, values.dtype)

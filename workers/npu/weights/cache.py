@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class SizedCache(Generic[T]):
-    """Drops the least recently used values first."""
+    """A cache that drops the least recently used values first."""
 
     def __init__(self, capacity: int) -> None:
         self._free = capacity

@@ -1,4 +1,4 @@
-"""Between a kernel's streams in memory and its weights as an OHWI array."""
+"""Converts between a kernel's streams in memory and its weights as an OHWI array."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -46,7 +46,7 @@ class WeightReader:
         )
 
     def decode(self, streams: tuple[bytes, ...], layout: WeightLayout) -> Weights:
-        """The result is shared between callers, and so read-only."""
+        """The OHWI weights in these streams. They are shared between callers, and so read-only."""
         weights = _decoded.get((streams, layout))
         if weights is None:
             decompress = decompress_fast if layout.format.fast else self._decompress
