@@ -12,7 +12,8 @@ from farm.spec.options import VelaOptions
 from farm.targets import builtin_target
 from tests.support.reemission import reemission_counts
 from workers.npu.accelerators import ACCELERATORS
-from workers.pipeline.legalize.prepare import compile_prepared, prepare
+from workers.pipeline.legalize.prepare import compile_prepared
+from workers.pipeline.repair.settle import settle
 from workers.pipeline.tune.shortlist import STOCK_OPTIONS
 
 TARGETS = [name for name, accelerator in ACCELERATORS.items() if accelerator.family != "u85"]
@@ -27,7 +28,7 @@ def main(folder: Path, targets: tuple[str, ...]) -> None:
         target = builtin_target(name)
         total: Counter[str] = Counter()
         for path in sorted(folder.glob("*.tflite")):
-            prepared = prepare(path.read_bytes(), target, VelaOptions())
+            prepared = settle(path.read_bytes(), target, VelaOptions()).prepared
             for options in STOCK_OPTIONS:
                 counts = reemission_counts(compile_prepared(prepared, target, options), target)
                 total.update(counts)

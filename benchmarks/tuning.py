@@ -27,7 +27,7 @@ from farm.spec.target import Target
 from farm.targets import named_target
 from workers.npu.cost.stream import estimate_streams
 from workers.pipeline.execute.program import load_program
-from workers.pipeline.legalize.prepare import prepare, prepare_and_compile
+from workers.pipeline.repair.settle import settle
 from workers.pipeline.tune.candidates import Score, vela_candidate
 from workers.pipeline.tune.system import system_of
 
@@ -84,7 +84,7 @@ def compare(folder: Path, name: str, every_model: bool) -> None:
 
 
 def _contests(model: Path, target: Target) -> Iterator[Contest]:
-    prepared = prepare(model.read_bytes(), target, VelaOptions())
+    prepared = settle(model.read_bytes(), target, VelaOptions()).prepared
     size = vela_candidate(prepared, target, VelaOptions(optimise="Size")).score
     if target.has_dedicated_cache:
         yield Contest("Least arena, against --optimise Size", size, None)
@@ -161,7 +161,7 @@ def agreement(folder: Path, names: Sequence[str]) -> None:
     for name in names:
         target, ratios = named_target(name).target, []
         for model in sorted(folder.glob("*.tflite")):
-            _, build = prepare_and_compile(model.read_bytes(), target, VelaOptions())
+            build = settle(model.read_bytes(), target, VelaOptions()).build
             streams = [stream.commands for stream in load_program(build.file).streams.values()]
             ratios.append(estimate_streams(streams, system_of(target)).cycles / build.cycles)
         low, *_, high = statistics.quantiles(ratios, n=10)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
+SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
 
 def die_with_parent() -> None:
@@ -23,9 +24,14 @@ def kill_group(leader: int) -> None:
             os.killpg(leader, signal.SIGKILL)
 
 
+def how_it_ended(exit_code: int) -> str:
+    return next((each.name for each in signal.Signals if each == -exit_code), f"exit code {exit_code}")
+
+
 def resident_bytes(pid: int) -> int:
-    try:
-        pages = Path(f"/proc/{pid}/statm").read_bytes().split()[1]
-    except OSError:
-        return 0
-    return int(pages) * os.sysconf("SC_PAGE_SIZE")
+    """The memory of a process, and of those that its main thread has started."""
+    own, children = 0, []
+    with suppress(OSError):
+        own = int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_bytes().split()
+    return own + sum(resident_bytes(int(child)) for child in children)

@@ -1,7 +1,6 @@
 """Run a claimed job in a child process, answer its questions, and commit how it ended."""
 
 import logging
-import signal
 import threading
 import time
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from farm.store.block_configs import find_block_records
 from farm.store.database import Store
 from farm.targets import format_size
 from workers.jobs import KINDS
-from workers.linux import resident_bytes
+from workers.linux import SIGNALS_FROM_OUTSIDE, how_it_ended, resident_bytes
 from workers.process import ChildProcess, start_child
 from workers.protocol import Done, FindRecords, FromChild, Gather, ReadBlob, Start
 
@@ -28,7 +27,6 @@ T = TypeVar("T")
 # Regor leaks a little with each compile, and a large model leaves a large heap.
 _JOBS_PER_CHILD = 500
 _IDLE_CHILD_BYTES = 2**30
-_SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
 _INTERRUPTED = Failure("cancelled", "Interrupted.")
 _KILLED = Failure("lost", "The job's process was killed from outside, as when a machine runs out of memory.")
@@ -187,8 +185,8 @@ def _commit(db: Connection, claim: Claim, done: Done, output: str) -> bool:
 
 
 def _death(exit_code: int) -> Failure:
-    how = next((each.name for each in signal.Signals if each == -exit_code), f"exit code {exit_code}")
-    if how in _SIGNALS_FROM_OUTSIDE:
+    how = how_it_ended(exit_code)
+    if how in SIGNALS_FROM_OUTSIDE:
         return _KILLED
     return Failure(
         "crash", f"Native code crashed on this model ({how}). The file may be damaged: export it again."

@@ -42,4 +42,4 @@ class TuneOptions(Struct, frozen=True, omit_defaults=True):
     scheduler: Literal["any", "vela"] = "any"
     keep_input: bool = False
     int_io: bool = False
-    verify: bool = False  # adds the reference check; hazards and schedule are always checked
+    verify: bool = False  # makes the reference check, which always runs, the thorough one

@@ -16,7 +16,7 @@ from workers.pipeline.tune.system import system_of
 class Tuner:
     def __init__(self, model, target="ethos-u55-128", keep_input=False, record_for=tune_blocks):
         self.target = builtin_target(target) if isinstance(target, str) else target
-        self.keep_input = keep_input
+        self.model, self.keep_input = model, keep_input
         self.lowered = lower(model, self.target)
         assert self.lowered.refusal is None, self.lowered.refusal
         system = system_of(self.target)
@@ -38,7 +38,8 @@ class Tuner:
         return self.checked(min(self.candidates(goal, sram), key=lambda each: each.score.cycles))
 
     def checked(self, candidate):
-        checks = check_candidate(candidate, self.lowered, self.target, self.keep_input, None)
+        checks = check_candidate(candidate, self.lowered, self.target, self.model, self.keep_input, False)
         assert checks.hazards.result == "pass", checks.hazards.reason
         assert checks.schedule.result == "pass", checks.schedule.reason
+        assert checks.reference.result != "fail", checks.reference.reason
         return candidate

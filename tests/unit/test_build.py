@@ -21,7 +21,8 @@ from workers.pipeline.execute.program import load_program
 from workers.pipeline.formats.tflite.graph import ABSENT, Operator, Subgraph
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
-from workers.pipeline.legalize import prepare
+from workers.pipeline.repair import judge
+from workers.pipeline.repair.settle import settle
 from workers.pipeline.vela.regor import run_regor
 from workers.pipeline.verify.hazards import overwrites_input
 
@@ -37,15 +38,15 @@ def test_a_plain_build_is_regors_and_its_layers_add_up(target):
     assert (facts.layers[0].output_shape, facts.layers[0].macs) == ((1, 32, 32, 16), 32 * 32 * 16 * 27)
     assert (facts.npu_ops, facts.cpu_ops) == (len(read_model(RESNET).main.operators), 0)
     assert facts.input_overwritten == overwrites_input(result.artifact)
-    assert facts.checks.reference.result == "skipped"
+    assert facts.checks.reference.result == facts.checks.hazards.result == "pass"
 
 
-def test_a_plain_build_loads_no_interpreter_and_prints_nothing():
+def test_a_build_loads_neither_of_velas_front_ends_and_prints_nothing():
     script = (
         "import sys; from examples.models import autoencoder; from farm.targets import builtin_target;"
         "from farm.spec.options import BuildOptions; from workers.pipeline.build import build;"
         f"build(autoencoder(), builtin_target('{U55}'), BuildOptions());"
-        "print(*{'ai_edge_litert.interpreter', 'ethosu.vela.vela', 'workers.npu.decode'} & set(sys.modules))"
+        "print(*{'ethosu.vela.vela', 'ethosu.vela.api'} & set(sys.modules))"
     )
     root = Path(__file__).parents[2]
     assert (
@@ -57,7 +58,7 @@ def test_a_plain_build_loads_no_interpreter_and_prints_nothing():
 
 
 def test_each_kernel_has_its_source_operator():
-    prepared, result = prepare.prepare_and_compile(keyword_spotter(), builtin_target(U55), VelaOptions())
+    prepared, result, _ = settle(keyword_spotter(), builtin_target(U55), VelaOptions())
     kernels = load_program(result.file).kernels
     kinds = [prepared.placements[result.source_of(0, 4 * kernel.offset)].operator for kernel in kernels]
     assert list(dict.fromkeys(kinds)) == [
@@ -144,7 +145,7 @@ def test_a_peak_on_the_cpu_is_named():
 
 def test_constants_count_where_they_live_in_sram():
     target = replace(builtin_target(U55), const_port=0)
-    footprint = prepare.prepare_and_compile(RESNET, target, VelaOptions())[1].footprint
+    footprint = settle(RESNET, target, VelaOptions())[1].footprint
     assert footprint.sram_bytes == footprint.arena_bytes + footprint.flash_bytes
 
 
@@ -155,12 +156,14 @@ def test_flash_is_a_hard_limit():
         built(RESNET, limits=Limits(flash=1000))
 
 
-def test_a_build_that_fails_verification_is_withheld(monkeypatch):
-    assert built(RESNET, verify=True).facts.checks.reference.result == "pass"
-    other = built(resnet(seed=1)).artifact
-    monkeypatch.setattr(prepare, "apply_patches", lambda file, patches: other)
-    with pytest.raises(ModelError, match="failed the reference check"):
-        built(RESNET, verify=True)
+@pytest.mark.parametrize("verify", [False, True])
+def test_a_build_that_no_repair_puts_right_is_withheld(monkeypatch, verify):
+    model = keyword_spotter()
+    assert built(model, verify=verify).facts.checks.reference.result == "pass"
+    other = built(keyword_spotter(seed=1)).artifact
+    monkeypatch.setattr(judge, "apply_patches", lambda file, patches: other)
+    with pytest.raises(ModelError, match="Vela miscompiles this CONV_2D"):
+        built(model, verify=verify)
 
 
 @pytest.mark.parametrize("target", FAMILIES)

@@ -15,7 +15,7 @@ from workers.npu.commands import Dma, DmaSide, Span, Wait
 from workers.npu.cost.kernels import kernel_costs
 from workers.npu.cost.stream import estimate_streams
 from workers.npu.cost.timeline import START_CYCLES
-from workers.pipeline.legalize.prepare import prepare_and_compile
+from workers.pipeline.repair.settle import settle
 from workers.pipeline.tune.candidates import vela_candidate
 from workers.pipeline.tune.system import system_of
 
@@ -78,6 +78,6 @@ def test_blockdep_hides_the_gap_between_kernels():
 def test_it_agrees_with_regor_on_stock_builds(name):
     target, ratios = builtin_target(name), []
     for example in EXAMPLES.values():
-        prepared, build = prepare_and_compile(example(), target, VelaOptions())
+        prepared, build, _ = settle(example(), target, VelaOptions())
         ratios.append(vela_candidate(prepared, target, VelaOptions()).score.cycles / build.cycles)
     assert statistics.median(ratios) == pytest.approx(1, abs=0.1)

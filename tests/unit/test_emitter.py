@@ -13,7 +13,7 @@ from workers.npu.accelerators import ACCELERATORS, Shape
 from workers.npu.commands import Dma, DmaSide, Wait
 from workers.npu.decode import decode
 from workers.npu.emit.stream import emit
-from workers.pipeline.legalize.prepare import prepare_and_compile
+from workers.pipeline.repair.settle import settle
 
 TARGETS = [name for name, accelerator in ACCELERATORS.items() if accelerator.family != "u85"]
 
@@ -23,9 +23,7 @@ TARGETS = [name for name, accelerator in ACCELERATORS.items() if accelerator.fam
 def test_velas_streams_come_out_again(name, optimise):
     target, waits = builtin_target(name), 0
     for model in (resnet(), mobilenet(), keyword_spotter(dtype="int16"), *map(random_model, range(4))):
-        counts = reemission_counts(
-            prepare_and_compile(model, target, VelaOptions(optimise=optimise))[1], target
-        )
+        counts = reemission_counts(settle(model, target, VelaOptions(optimise=optimise))[1], target)
         assert counts["other SHRAM"] == counts["other waits"] == counts["other registers"] == 0
         assert counts["higher BLOCKDEP"] == 0
         assert counts["lower BLOCKDEP"] < counts["operations"] / 2

@@ -6,7 +6,6 @@ from ai_edge_litert import schema_py_generated as schema
 
 from examples.builder import ModelBuilder
 from examples.models import keyword_spotter
-from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.targets import builtin_target
 from tests.support.rewrites import (
@@ -23,11 +22,13 @@ from workers.pipeline.formats.tflite.compiled import ARENA_PLAN, arena_offsets
 from workers.pipeline.formats.tflite.graph import Operator, Quantization
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
-from workers.pipeline.legalize import improve
+from workers.pipeline.legalize import rules
 from workers.pipeline.legalize.exactness import simulate
-from workers.pipeline.legalize.prepare import compile_prepared, prepare
+from workers.pipeline.legalize.prepare import compile_prepared
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Rule
+from workers.pipeline.repair import judge
+from workers.pipeline.repair.settle import settle
 
 
 def fates(result):
@@ -143,7 +144,7 @@ def test_each_island_gets_its_own_table(target):
 
 def test_tables_are_patched_whatever_the_options():
     model, target = two_islands(), builtin_target(U55)
-    prepared = prepare(model, target, VelaOptions())
+    prepared = settle(model, target, VelaOptions()).prepared
     file = compile_prepared(
         prepared, target, VelaOptions(optimise="Size", tensor_allocator="LinearAlloc")
     ).file
@@ -153,10 +154,10 @@ def test_tables_are_patched_whatever_the_options():
 
 
 def test_a_table_that_is_wrong_in_the_whole_model_is_withdrawn(monkeypatch):
-    monkeypatch.setattr(improve, "apply_patches", lambda file, patches: file)
+    monkeypatch.setattr(judge, "apply_patches", lambda file, patches: file)
     model = two_islands()
     result = built(model)
-    assert "did not confirm" in on_cpu(result)[-1].reason
+    assert "Vela miscompiles" in on_cpu(result)[-1].reason
     assert_matches_reference(model, result)
 
 
@@ -192,7 +193,7 @@ def test_an_inexact_rewrite_is_not_used(monkeypatch):
         recipe = Recipe(piece.output)
         yield recipe.finish(recipe.take(piece.operator.inputs[0], 3, [1, 2, 4]))
 
-    monkeypatch.setattr(improve, "RULES", (Rule("nearly", nearly),))
+    monkeypatch.setattr(rules, "RULES", (Rule("nearly", nearly),))
     net, y = gathering()
     (placement,) = on_cpu(built(net.build(y)))
     assert placement.reason.endswith("nearly was tried, but its results on the reference kernels differ")
@@ -230,22 +231,11 @@ def test_a_slice_is_not_fused_into_an_operator_that_would_misread_it(target, by_
     assert_exact_on_npu(net.build(y), target)
 
 
-def test_a_rewrite_that_regor_merges_wrongly_with_its_neighbour_is_withdrawn():
+def test_a_rewrite_that_regor_merges_wrongly_with_its_neighbour_is_kept_apart():
     net = ModelBuilder()
     x = net.slice(net.input((1, 12, 12, 4)), (0, 0, 1, 0), (1, 12, 12, 4), (1, 2, 2, 1))
-    model = net.build(net.conv(net.transpose_conv(x, 4, stride=3, kernel=5), 4))
-    result = built(model)
-    assert "did not confirm" in on_cpu(result)[0].reason
-    assert_matches_reference(model, result)
-
-
-def test_a_miscompile_that_no_rule_avoids_is_refused(monkeypatch):
-    monkeypatch.setattr(improve, "RULES", ())
-    net = ModelBuilder(dtype="uint8")
-    model = net.build(net.conv(net.transpose(net.input((1, 4, 5, 3)), (0, 2, 1, 3)), 8))
-    with pytest.raises(ModelError, match=r"would compute TRANSPOSE .* wrongly"):
-        built(model)
-    assert_matches_reference(model, built(model, vela=VelaOptions(ignore_ops=("TRANSPOSE",))), tolerance=1)
+    result = assert_exact_on_npu(net.build(net.conv(net.transpose_conv(x, 4, stride=3, kernel=5), 4)))
+    assert [(each.kind, each.rule) for each in result.facts.repairs] == [("copy", "transpose-conv-by-phases")]
 
 
 def test_int_io_changes_the_edges_only_when_asked():

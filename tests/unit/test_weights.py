@@ -15,7 +15,6 @@ from workers.npu.commands import Span, WeightFormat
 from workers.npu.errors import StreamError
 from workers.npu.weights.cache import SizedCache
 from workers.npu.weights.codec import WeightReader, encode_scale_streams, encode_weight_streams
-from workers.npu.weights.decompressor import Decompressor
 from workers.npu.weights.order import WeightLayout
 from workers.npu.weights.scales import Scales, decode_scales
 from workers.pipeline.formats.tflite.read import read_model
@@ -54,8 +53,8 @@ def test_any_range_of_channels_survives_a_round_trip(layout, start):
     streams = encode_weight_streams(weights, layout)
     assert len(streams) == min(layout.accelerator.cores, len(weights))
     assert all(len(stream) % 16 == 0 for stream in streams)
-    with WeightReader(layout.accelerator) as reader:
-        decoded = reader.decode(tuple(streams), replace(layout, shape=weights.shape))
+    reader = WeightReader(layout.accelerator)
+    decoded = reader.decode(tuple(streams), replace(layout, shape=weights.shape))
     np.testing.assert_array_equal(decoded, weights)
 
 
@@ -80,8 +79,8 @@ def test_velas_weights_decode_to_the_models_and_run_at_another_block_depth(name,
     program = NpuProgram(model, accelerator, optimise="Size")
     (expected,) = program.run(random_inputs(model))
     (kernel,) = program.kernels
-    with WeightReader(program.accelerator) as reader:
-        weights, scales = reader.weights(kernel, program.regions), reader.scales(kernel, program.regions)
+    reader = WeightReader(program.accelerator)
+    weights, scales = reader.weights(kernel, program.regions), reader.scales(kernel, program.regions)
     np.testing.assert_array_equal(weights, read_model(model).main.operators[0].inputs[1].values)
 
     block = kernel.block._replace(depth=32 if kernel.block.depth == 16 else 16)
@@ -100,17 +99,17 @@ def refusals(flips):
     weights = random_weights(SMALL.shape) // 8
     (stream,) = encode_weight_streams(weights, SMALL)
     refused = 0
-    with WeightReader(SMALL.accelerator) as reader:
-        for position in range(1, flips + 1):
-            damaged = bytearray(stream)
-            damaged[position * 41] ^= 1 << position % 8
-            try:
-                reader.decode((bytes(damaged),), SMALL)
-            except StreamError:
-                refused += 1
-        with pytest.raises(StreamError, match="corrupt"):
-            reader.decode((stream[:160],), SMALL)
-        np.testing.assert_array_equal(reader.decode((stream,), SMALL), weights)
+    reader = WeightReader(SMALL.accelerator)
+    for position in range(1, flips + 1):
+        damaged = bytearray(stream)
+        damaged[position * 41] ^= 1 << position % 8
+        try:
+            reader.decode((bytes(damaged),), SMALL)
+        except StreamError:
+            refused += 1
+    with pytest.raises(StreamError, match="corrupt"):
+        reader.decode((stream[:160],), SMALL)
+    np.testing.assert_array_equal(reader.decode((stream,), SMALL), weights)
     return refused
 
 
@@ -126,18 +125,13 @@ def test_a_corrupt_stream_is_an_exception_in_a_daemonic_process():
     assert process.exitcode == 0
 
 
-def test_a_corrupt_stream_is_an_exception_without_fork(monkeypatch):
-    monkeypatch.setattr(Decompressor, "_fork", Decompressor._spawn)
-    refusals(1)
-
-
 def test_a_stream_for_another_shape_is_refused():
     streams = tuple(encode_weight_streams(random_weights(SMALL.shape), SMALL))
-    with WeightReader(SMALL.accelerator) as reader:
-        with pytest.raises(StreamError, match="holds 4608 values and needs 2304"):
-            reader.decode(streams, replace(SMALL, shape=(8, 3, 3, 16)))
-        with pytest.raises(StreamError, match="only padding belongs"):
-            reader.decode(streams, replace(SMALL, shape=(16, 3, 3, 15)))
+    reader = WeightReader(SMALL.accelerator)
+    with pytest.raises(StreamError, match="holds 4608 values and needs 2304"):
+        reader.decode(streams, replace(SMALL, shape=(8, 3, 3, 16)))
+    with pytest.raises(StreamError, match="only padding belongs"):
+        reader.decode(streams, replace(SMALL, shape=(16, 3, 3, 15)))
 
 
 def test_the_cache_drops_what_was_used_longest_ago():

@@ -38,13 +38,23 @@ _LAYERS_PER_JOB = 24
 
 
 def run(job: Job, args: ModelArgs[TuneOptions]) -> TuneSummary:
-    return _Tune(job, args).run()
+    try:
+        return _Tune(job, args, None).run()
+    except _AllWithheldError:
+        # The fault does not show in the lowering, or only to the thorough check.
+        return _Tune(job, args, VelaOptions()).run()
+
+
+class _AllWithheldError(ModelError):
+    """Every candidate that fits has failed a check."""
 
 
 class _Tune:
-    def __init__(self, job: Job, args: ModelArgs[TuneOptions]) -> None:
+    def __init__(self, job: Job, args: ModelArgs[TuneOptions], repair_under: VelaOptions | None) -> None:
         self._job, self._model, self._target, self._options = job, args.model, args.target, args.options
-        self._blob = job.call("lower", LowerArgs(args.model, args.target, args.options.int_io), str)
+        self._blob = job.call(
+            "lower", LowerArgs(args.model, args.target, args.options.int_io, repair_under), str
+        )
         self._lowered = get_value(job, self._blob, Lowered)
         limits = args.options.limits
         self._budget = Budget(
@@ -54,6 +64,7 @@ class _Tune:
             "--scheduler vela asks for it" if args.options.scheduler == "vela" else self._lowered.refusal
         )
         self._summary = TuneSummary()
+        self._memo_name = "records" if repair_under is None else "records after repairs"
         self._points: Sequence[Point] = ()
         self._notes = list(self._lowered.prepared.notes)
 
@@ -87,7 +98,7 @@ class _Tune:
         job, layers = self._job, self._lowered.layers
         signatures = [block_signature(layer, self._target) for layer in layers]
         known = job.once(
-            "records", list[BlockRecord | None], lambda: job.block_records(signatures, BlockRecord)
+            self._memo_name, list[BlockRecord | None], lambda: job.block_records(signatures, BlockRecord)
         )
         unseen = [layer for layer, record in zip(layers, known, strict=True) if record is None]
         self._summary = TuneSummary(len(layers) - len(unseen), len(unseen))
@@ -137,18 +148,11 @@ class _Tune:
             objections.append(reason)
             self._notes.append(f"A better build was withheld. {reason}")
             built = [each for each in built if each is not best]
-        raise ModelError(f"Every build that fits failed a check, so all are withheld. {objections[0]}")
+        raise _AllWithheldError(f"Every build that fits failed a check, so all are withheld. {objections[0]}")
 
     def _checked(self, blob: str) -> Checked:
-        # The reference kernels have not seen a patched table at work in this build.
-        compares = self._options.verify or self._lowered.prepared.patches
-        args = CheckArgs(
-            self._blob,
-            self._target,
-            blob,
-            self._options.keep_input,
-            self._model if compares else None,
-        )
+        options = self._options
+        args = CheckArgs(self._blob, self._target, blob, options.keep_input, self._model, options.verify)
         return self._job.call("check-candidate", args, Checked)
 
     def _build(self, score: Score, blob: str, checked: Checked, built: list[Built]) -> Build:
@@ -168,7 +172,8 @@ class _Tune:
             placements=self._lowered.prepared.placements,
             layers=candidate.layers,
             input_overwritten=checked.input_overwritten,
-            notes=(*candidate.repairs, *self._notes),
+            notes=(*candidate.notes, *self._notes),
+            repairs=self._lowered.prepared.repairs + candidate.repairs,
             front=front_of(self._points, scores, self._budget, score.footprint.flash_bytes),
         )
         return Build(candidate.file, facts)

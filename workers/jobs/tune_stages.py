@@ -28,6 +28,7 @@ class LowerArgs(Struct, frozen=True):
     model: str
     target: Target
     int_io: bool
+    repair_under: VelaOptions | None = None
 
 
 class BlockArgs(Struct, frozen=True):
@@ -63,7 +64,8 @@ class CodegenArgs(Struct, frozen=True):
 class CheckArgs(LoweredArgs, frozen=True):
     candidate: str
     keep_input: bool
-    source: str | None
+    source: str
+    thorough: bool
 
 
 class Searched(Struct, frozen=True):
@@ -96,7 +98,7 @@ def block_signature(layer: Workload, target: Target) -> object:
 
 
 def run_lower(job: Job, args: LowerArgs) -> str:
-    return put_value(job, lower(job.blob(args.model), args.target, args.int_io))
+    return put_value(job, lower(job.blob(args.model), args.target, args.int_io, args.repair_under))
 
 
 def run_block_configs(job: Job, args: BlockArgs) -> list[BlockRecord]:
@@ -129,8 +131,8 @@ def run_vela(job: Job, args: VelaArgs) -> Built:
 
 def run_check(job: Job, args: CheckArgs) -> Checked:
     candidate, lowered = get_value(job, args.candidate, Candidate), get_value(job, args.lowered, Lowered)
-    source = None if args.source is None else job.blob(args.source)
-    checks = check_candidate(candidate, lowered, args.target, args.keep_input, source)
+    source = job.blob(args.source)
+    checks = check_candidate(candidate, lowered, args.target, source, args.keep_input, args.thorough)
     may_overwrite = checks.hazards.result != "pass" or (
         not args.keep_input and overwrites_input(candidate.file)
     )

@@ -58,19 +58,19 @@ def simulate(
 
     Raises `StreamError` if the stream is wrong, and `NotModelledError` if we cannot say what it computes.
     """
-    with WeightReader(accelerator) as reader:
-        machine = _Machine(accelerator, regions, reader)
-        index = 0
-        for command in commands:
-            if isinstance(command, Dma):
-                copy(machine.regions, command)
-            elif isinstance(command, Kernel):
-                try:
-                    machine.run(command, index, observer)
-                except NpuError as error:
-                    error.kernel = index
-                    raise
-                index += 1
+    reader = WeightReader(accelerator)
+    machine = _Machine(accelerator, regions, reader)
+    index = 0
+    for command in commands:
+        if isinstance(command, Dma):
+            copy(machine.regions, command)
+        elif isinstance(command, Kernel):
+            try:
+                machine.run(command, index, observer)
+            except NpuError as error:
+                error.kernel = index
+                raise
+            index += 1
 
 
 class _Machine:

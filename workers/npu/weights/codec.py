@@ -1,7 +1,6 @@
 """Converts between a kernel's streams in memory and its weights as an OHWI array."""
 
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 from ethosu import mlw_codec
@@ -12,10 +11,11 @@ from workers.npu.commands import Kernel
 from workers.npu.errors import StreamError
 from workers.npu.memory import Regions, read_span
 from workers.npu.weights.cache import SizedCache
-from workers.npu.weights.decompressor import Decompressor
+from workers.npu.weights.decompressor import decompress
 from workers.npu.weights.fast import decompress_fast
 from workers.npu.weights.order import WeightLayout, Weights, from_streams, to_streams
 from workers.npu.weights.scales import Scales, decode_scales, encode_scales
+from workers.sandbox import CrashError, sandboxed
 
 STREAM_ALIGNMENT = 16
 
@@ -23,17 +23,10 @@ _decoded: SizedCache[Weights] = SizedCache(128 << 20)
 
 
 class WeightReader:
-    """Decodes weights, without their zero point. Use it in a `with` block: it may start a process."""
+    """Decodes weights, without their zero point."""
 
     def __init__(self, accelerator: Accelerator) -> None:
         self.accelerator = accelerator
-        self._decompressor: Decompressor | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._close()
 
     def weights(self, kernel: Kernel, regions: Regions) -> Weights:
         streams = tuple(read_span(regions, span) for span in kernel.weights)
@@ -49,24 +42,18 @@ class WeightReader:
         """The OHWI weights in these streams. They are shared between callers, and so read-only."""
         weights = _decoded.get((streams, layout))
         if weights is None:
-            decompress = decompress_fast if layout.format.fast else self._decompress
-            weights = from_streams([decompress(stream) for stream in streams], layout)
+            values_of = decompress_fast if layout.format.fast else _decompress_standard
+            weights = from_streams([values_of(stream) for stream in streams], layout)
             weights.flags.writeable = False
             _decoded.put((streams, layout), weights, weights.nbytes + sum(map(len, streams)))
         return weights
 
-    def _decompress(self, stream: bytes) -> Weights:
-        self._decompressor = self._decompressor or Decompressor()
-        values = self._decompressor.decompress(stream)
-        if values is None:
-            self._close()
-            raise StreamError("a weight stream is corrupt")
-        return np.frombuffer(values, np.int16)
 
-    def _close(self) -> None:
-        if self._decompressor:
-            self._decompressor.close()
-        self._decompressor = None
+def _decompress_standard(stream: bytes) -> Weights:
+    try:
+        return np.frombuffer(sandboxed(decompress, stream), np.int16)
+    except CrashError:
+        raise StreamError("a weight stream is corrupt") from None
 
 
 def encode_weight_streams(weights: Weights, layout: WeightLayout) -> list[bytes]:

@@ -38,21 +38,21 @@ def generate(
     """The quickest proposal, with weights prefetched into fast memory of the best of those sizes."""
     program, system = pricer.program, pricer.system
     encoded: dict[Slice, Encoded] = {}
-    with WeightReader(program.accelerator) as reader:
-        encoder = WeightEncoder(program, reader)
+    reader = WeightReader(program.accelerator)
+    encoder = WeightEncoder(program, reader)
 
-        def encoded_size(part: Part, piece: Slice) -> int:
-            if piece not in encoded:
-                encoded[piece] = encoder.encode(part, piece)
-            return len(encoded[piece].data)
+    def encoded_size(part: Part, piece: Slice) -> int:
+        if piece not in encoded:
+            encoded[piece] = encoder.encode(part, piece)
+        return len(encoded[piece].data)
 
-        planners = (transfer_planner(*_laid_out(each, pricer), encoded_size, pricer) for each in proposals)
-        attempts = (
-            (planner, planner.plan(capacity, from_top))
-            for planner in planners
-            for capacity, from_top in product(capacities, (False, True))
-        )
-        planner, transfers = min(attempts, key=lambda each: (each[1].cycles, each[1].fast_bytes))
+    planners = (transfer_planner(*_laid_out(each, pricer), encoded_size, pricer) for each in proposals)
+    attempts = (
+        (planner, planner.plan(capacity, from_top))
+        for planner in planners
+        for capacity, from_top in product(capacities, (False, True))
+    )
+    planner, transfers = min(attempts, key=lambda each: (each[1].cycles, each[1].fast_bytes))
 
     schedule, memory = planner.schedule, planner.memory
     steps = {position: step for position, step in enumerate(schedule.steps) if isinstance(step, Step)}

@@ -57,9 +57,9 @@ class Device:
         """The weights, biases and scales, by output channel, of the kernel that a watcher is looking at."""
         assert self._running
         (accelerator, regions), kernel = self._running, self.program.kernels[number]
-        with WeightReader(accelerator) as reader:
-            weights = [reader.weights(kernel, regions)] if kernel.weights else []
-            return [*weights, *(reader.scales(kernel, regions) if kernel.scales else ())]
+        reader = WeightReader(accelerator)
+        weights = [reader.weights(kernel, regions)] if kernel.weights else []
+        return [*weights, *(reader.scales(kernel, regions) if kernel.scales else ())]
 
     def _run_graph(self, graph: Subgraph, inputs: list[Array]) -> list[Array]:
         for tensor, values in zip(graph.inputs, inputs, strict=True):

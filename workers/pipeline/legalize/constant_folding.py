@@ -6,7 +6,7 @@ from workers.pipeline.formats.tflite.flow import live_operators, region
 from workers.pipeline.formats.tflite.graph import Operator, Subgraph, Tensor
 from workers.pipeline.legalize.draft import Draft
 from workers.pipeline.legalize.exactness import run_region
-from workers.pipeline.legalize.repairs import copy_constant_outputs
+from workers.pipeline.legalize.tidying import copy_constant_outputs
 
 RULE_NAME = "constant-folding"
 # Results go into flash. Float ones that are large are weights, which the NPU could not use anyway.
@@ -44,6 +44,10 @@ class Folding:
         for operator in live_operators(graph):
             self._visit(operator)
 
+    @property
+    def has_free_shapes(self) -> bool:
+        return any(-1 in (tensor.signature or ()) for each in self._pinned for tensor in each.outputs)
+
     def helps(self, refused: set[Operator]) -> bool:
         touched = {tensor for operator in refused for tensor in operator.inputs + operator.outputs}
         pinned = (tensor for operator in self._pinned for tensor in operator.outputs if tensor in touched)
@@ -63,8 +67,8 @@ class Folding:
             return False
         for tensor, values in zip(part.outputs, results, strict=True):
             self._settle(tensor, values)
-        draft.replaced.update(dict.fromkeys(self._folded, (RULE_NAME, None)))
-        self._graph.operators = [each for each in self._graph.operators if each not in draft.replaced]
+        draft.folded.update(dict.fromkeys(self._folded, RULE_NAME))
+        self._graph.operators = [each for each in self._graph.operators if each not in draft.folded]
         copy_constant_outputs(draft, {tensor: each for each in self._folded for tensor in each.outputs})
         return True
 

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workers.npu.errors import NpuError
 from workers.pipeline.execute.device import Device
 from workers.pipeline.execute.program import load_program
-from workers.pipeline.execute.reference import CannotRunError, run_model
+from workers.pipeline.execute.reference import run_model
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, extreme_samples, random_sample
 from workers.pipeline.formats.tflite.graph import Model, Subgraph, Tensor
 from workers.pipeline.formats.tflite.write import write_model
@@ -25,14 +24,6 @@ def run_region(graph: Subgraph, samples: Sequence[Sample]) -> list[list[Array]]:
 def simulate(compiled: bytes, samples: Sequence[Sample]) -> list[list[Array]]:
     device = Device(load_program(compiled))
     return [device.invoke(sample) for sample in samples]
-
-
-def same_when_simulated(first: bytes, second: bytes) -> bool:
-    samples = [random_sample([*map(TensorSpec.of, load_program(first).model.main.inputs)], seed=0)]
-    try:
-        return identical(simulate(first, samples), simulate(second, samples))
-    except (CannotRunError, NpuError):
-        return False
 
 
 def every_value(tensor: Tensor) -> list[Sample]:

@@ -41,7 +41,7 @@ def _merge(
         signature.outputs = {
             name: edge if each in integers else each for name, each in signature.outputs.items()
         }
-    draft.replaced.update(dict.fromkeys(conversions, ("int-io", None)))
+    draft.folded.update(dict.fromkeys(conversions, "int-io"))
     if quantization := edge.quantization:
         draft.notes.append(
             f"{role} {edge.name!r} is now {edge.dtype}, with scale {quantization.scale:.9g} and zero point "

@@ -1,26 +1,25 @@
-"""Partition and legalize a source model once, then compile it with any of Vela's options."""
+"""A legalized model as a value, and its builds with any of Vela's options."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import replace
 
 from msgspec import Struct
 
-from farm.spec.build import Footprint, Layer, Placement, Shape
+from farm.spec.build import Footprint, Layer, Placement, Repair, Shape
 from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.pipeline.formats.tflite.compiled import arena_offsets, footprint_of
-from workers.pipeline.formats.tflite.graph import Model, Operator
+from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph
 from workers.pipeline.formats.tflite.read import read_model
-from workers.pipeline.formats.tflite.source import load_source, refuse_if_float
+from workers.pipeline.formats.tflite.source import refuse_if_float
 from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.legalize.draft import Draft, TablePatch, apply_patches
-from workers.pipeline.legalize.driver import legalize
 from workers.pipeline.legalize.placements import placements_of
 from workers.pipeline.vela.compilation import Compilation
 from workers.pipeline.vela.database import Extent, RegorDatabase, Step
 from workers.pipeline.vela.regor import RegorError, run_regor
+from workers.pipeline.vela.trial import Trial
 
 _CPU_NOTE = "Cycles count the NPU's work alone: they leave out the {} on the CPU."
 
@@ -32,6 +31,7 @@ class Prepared(Struct, frozen=True):
     sources: tuple[int, ...]  # for each operator of `model`, the position of its source in `placements`
     patches: tuple[TablePatch, ...]
     notes: tuple[str, ...]
+    repairs: tuple[Repair, ...]
 
 
 class VelaBuild(Struct, frozen=True):
@@ -43,7 +43,8 @@ class VelaBuild(Struct, frozen=True):
     extents: tuple[Extent, ...]
     # For each ethos-u operator, where the commands of each operation end, and its position in `placements`.
     commands: tuple[tuple[tuple[int, int], ...], ...]
-    repairs: tuple[str, ...]  # notes on what was put right in this file, which may depend on Vela's options
+    notes: tuple[str, ...]  # on what was put right in this file, which may depend on Vela's options
+    repairs: tuple[Repair, ...] = ()  # of its command streams
 
     def source_of(self, stream: int, offset: int) -> int:
         """The position in `placements` behind the command at a byte offset from the stream's first."""
@@ -51,19 +52,11 @@ class VelaBuild(Struct, frozen=True):
         return commands[min(bisect_left(commands, (offset, 0)), len(commands) - 1)][1]
 
 
-def prepare(model: bytes, target: Target, vela: VelaOptions, int_io: bool = False) -> Prepared:
-    return prepare_and_compile(model, target, vela, int_io)[0]
-
-
-def prepare_and_compile(
-    model: bytes, target: Target, vela: VelaOptions, int_io: bool = False
-) -> tuple[Prepared, VelaBuild]:
-    """Finding out what Regor takes is itself a compile, so the first build comes with it."""
-    source = load_source(model)
-    graphs = [replace(graph, operators=list(graph.operators)) for graph in source.subgraphs]
-    positions = {operator: position for position, operator in enumerate(source.operators())}
-    draft = Draft(source)
-    trial = legalize(draft, model, target, vela, int_io)
+def prepared_of(
+    graphs: list[Subgraph], draft: Draft, trial: Trial, vela: VelaOptions, repairs: tuple[Repair, ...]
+) -> Prepared:
+    """`graphs` are the source's, before any edit, and `trial` is the compile of the draft."""
+    positions = {operator: position for position, operator in enumerate(Model(graphs).operators())}
     placements = tuple(placements_of(graphs, draft, trial, vela.ignore_ops))
     on_cpu = [placement for placement in placements if placement.where == "cpu"]
     if not trial.uses_npu:
@@ -71,22 +64,22 @@ def prepare_and_compile(
         raise _nothing_on_npu(on_cpu)
     if on_cpu:
         draft.notes.append(_CPU_NOTE.format("1 operator" if len(on_cpu) == 1 else f"{len(on_cpu)} operators"))
-    prepared = Prepared(
+    return Prepared(
         trial.model_file,
         placements,
         tuple(map(_shapes, positions)),
-        tuple(positions[draft.source(operator)] for operator in draft.model.operators()),
-        tuple(draft.patches),
+        tuple(positions[draft.source(operator)] for operator in trial.model.operators()),
+        tuple(draft.patches(draft.model)),
         tuple(draft.notes),
+        repairs,
     )
-    return prepared, _vela_build(prepared, trial, target, vela)
 
 
 def compile_prepared(prepared: Prepared, target: Target, vela: VelaOptions) -> VelaBuild:
-    return _vela_build(prepared, Compilation(prepared.model, target, vela), target, vela)
+    return vela_build(prepared, Compilation(prepared.model, target, vela), target, vela)
 
 
-def _vela_build(prepared: Prepared, compilation: Compilation, target: Target, vela: VelaOptions) -> VelaBuild:
+def vela_build(prepared: Prepared, compilation: Compilation, target: Target, vela: VelaOptions) -> VelaBuild:
     database, compiled = compilation.database, compilation.compiled
     steps = list(database.steps(target))
     if len(compiled.subgraphs) > 1:

@@ -1,20 +1,19 @@
 """Offers operators to the rules, and uses the first rewrite that Regor takes and that proves exact."""
 
-from collections.abc import Collection, Sequence
-
-import numpy as np
+from collections.abc import Collection, Iterator
 
 from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.npu.errors import NpuError
 from workers.pipeline.execute.reference import CannotRunError
-from workers.pipeline.execute.samples import Array, Sample, TensorSpec, random_sample
+from workers.pipeline.execute.samples import Array, Sample
 from workers.pipeline.formats.tflite.compiled import npu_operators
 from workers.pipeline.formats.tflite.flow import producers, region
 from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor
 from workers.pipeline.formats.tflite.write import write_model
-from workers.pipeline.legalize.draft import Draft, TablePatch, apply_patches
+from workers.pipeline.legalize import rules
+from workers.pipeline.legalize.draft import Draft, Replacement, TablePatch, apply_patches
 from workers.pipeline.legalize.exactness import (
     every_value,
     identical,
@@ -22,7 +21,7 @@ from workers.pipeline.legalize.exactness import (
     searching_samples,
     simulate,
 )
-from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
+from workers.pipeline.legalize.rule import DeclinedError, Piece, Rewrite, Rule
 from workers.pipeline.vela.reasons import Refusals
 from workers.pipeline.vela.trial import Trial
 
@@ -34,87 +33,72 @@ _MAX_SIMULATIONS = 16
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, IndexError, TypeError, ValueError)
 
 
-class _UnusableError(ModelError):
-    """Why a proposed rewrite is not used."""
-
-
 class Rewriter:
     def __init__(self, draft: Draft, target: Target, vela: VelaOptions) -> None:
-        self._draft = draft
-        self._target = target
-        self._vela = vela
-        self.made_tables = False
+        self.draft = draft
+        self.target = target
+        self.vela = vela
 
-    def rewrite(self, wanted: Collection[Operator], rules: Sequence[Rule]) -> bool:
-        """Returns whether anything changed."""
-        if not wanted:
-            return False
-        known = len(self._draft.replaced)
-        for graph in self._draft.model.subgraphs:
-            made_by = producers(graph.operators)
-            order = {operator: position for position, operator in enumerate(graph.operators)}
-            operators = []
-            for operator in graph.operators:
-                piece = _piece(operator, made_by, order) if operator in wanted else None
-                operators += (piece and self._replacement(piece, rules)) or [operator]
-            graph.operators = operators
-        return len(self._draft.replaced) > known
+    def rewrite(self, wanted: Collection[Operator]) -> bool:
+        """Give each operator its first proven replacement. Returns whether any has one."""
+        known = len(self.draft.replacements)
+        for graph in self.draft.model.subgraphs:
+            for piece in pieces(graph, wanted):
+                if replacement := next(self.replacements(piece), None):
+                    self.draft.substitute(piece.operator, replacement)
+        return len(self.draft.replacements) > known
 
-    def is_compiled_right(self, alone: Subgraph) -> bool:
-        """Whether Regor's build of a region is within a rounding of the reference kernels."""
-        samples = [random_sample([*map(TensorSpec.of, alone.inputs)], seed=0)]
-        try:
-            actual, expected = simulate(self._compile(alone).file, samples), run_region(alone, samples)
-        except (ModelError, NpuError):
-            return False
-        pairs = zip(actual[0], expected[0], strict=True)
-        return all(
-            np.allclose(ours.ravel().astype(int), theirs.ravel(), rtol=0, atol=1) for ours, theirs in pairs
-        )
-
-    def _compile(self, graph: Subgraph) -> Trial:
-        model = Model([graph])
-        return Trial(model, write_model(model), self._target, self._vela)
-
-    def _replacement(self, piece: Piece, rules: Sequence[Rule]) -> list[Operator] | None:
-        for rule in rules:
+    def replacements(self, piece: Piece) -> Iterator[Replacement]:
+        """The rewrites of a piece that are proven on their own. The draft is told why others are not."""
+        for rule in rules.RULES:
             try:
                 for rewrite in rule.rewrites(piece):
-                    self._use(rule, piece, rewrite)
-                    return rewrite.operators
-            except (CannotRunError, NpuError) as error:
-                self._draft.obstacles[piece.operator] = f"{rule.name} could not be checked: {error}"
+                    try:
+                        patch = self._prove(piece, rewrite)
+                    except (ModelError, NpuError) as error:
+                        self._note_obstacle(piece, rule, error)
+                    else:
+                        yield Replacement(rule.name, piece.operators, rewrite.operators, patch)
             except ModelError as error:
-                self._draft.obstacles[piece.operator] = f"{rule.name} was tried, but {error}"
+                self._note_obstacle(piece, rule, error)
             except _MALFORMED:
-                self._draft.obstacles[piece.operator] = f"{rule.name} cannot use its operands"
-        return None
+                self.draft.obstacles[piece.operator] = f"{rule.name} cannot use its operands"
 
-    def _use(self, rule: Rule, piece: Piece, rewrite: Rewrite) -> None:
+    def _note_obstacle(self, piece: Piece, rule: Rule, error: ModelError | NpuError) -> None:
+        is_unchecked = isinstance(error, CannotRunError | NpuError)
+        outcome = "could not be checked:" if is_unchecked else "was tried, but"
+        self.draft.obstacles[piece.operator] = f"{rule.name} {outcome} {error}"
+
+    def _prove(self, piece: Piece, rewrite: Rewrite) -> TablePatch | None:
         old, new = region(piece.operators, [piece.output]), region(rewrite.operators, [piece.output])
         new.inputs = old.inputs
-        trial = self._compile(new)
+        alone = Model([new])
+        trial = Trial(alone, write_model(alone), self.target, self.vela)
         if refused := next((each for each in rewrite.operators if each in trial.refused), None):
-            reason = Refusals(trial.output.log, self._vela.ignore_ops).reason(refused)
-            raise _UnusableError(f"Vela refused its {refused.kind}: {reason}")
-        if rewrite.table is None:
-            _check_on_both(old, new, trial.file)
-        else:
-            self._add_patch(old, trial, rewrite.table)
-        self._draft.sources.update(dict.fromkeys(rewrite.operators, piece.operator))
-        self._draft.replaced.update(dict.fromkeys(piece.operators, (rule.name, rewrite.operators[-1])))
+            reason = Refusals(trial.output.log, self.vela.ignore_ops).reason(refused)
+            raise DeclinedError(f"Vela refused its {refused.kind}: {reason}")
+        if rewrite.table is not None:
+            return self._patch(old, trial, rewrite.table)
+        _check_on_both(old, new, trial.file)
+        return None
 
-    def _add_patch(self, old: Subgraph, trial: Trial, table: bytes) -> None:
-        """Compiled on its own, a stand-in has no constants but its table."""
+    def _patch(self, old: Subgraph, trial: Trial, table: bytes) -> TablePatch:
+        """The patch that gives a stand-in its table. Compiled on its own, it has no other constants."""
         patch = TablePatch(bytes(npu_operators(trial.compiled)[0].constants.data or b""), table)
-        clashes = any(other.stand_in == patch.stand_in and other != patch for other in self._draft.patches)
+        others = filter(None, (each.patch for each in self.draft.replacements.values()))
+        clashes = any(other.stand_in == patch.stand_in and other != patch for other in others)
         if len(patch.stand_in) != _TABLE_BYTES or clashes:
-            raise _UnusableError("Vela made no table that is its alone")
+            raise DeclinedError("Vela made no table that is its alone")
         samples = every_value(old.inputs[0])
         _check_simulated(apply_patches(trial.file, [patch]), samples, run_region(old, samples))
-        self.made_tables = True
-        if patch not in self._draft.patches:
-            self._draft.patches.append(patch)
+        return patch
+
+
+def pieces(graph: Subgraph, wanted: Collection[Operator]) -> list[Piece]:
+    """The pieces that end in the wanted operators, in running order."""
+    made_by = producers(graph.operators)
+    order = {operator: position for position, operator in enumerate(graph.operators)}
+    return list(filter(None, (_piece(each, made_by, order) for each in graph.operators if each in wanted)))
 
 
 def _check_on_both(old: Subgraph, new: Subgraph, compiled: bytes) -> None:
@@ -122,14 +106,14 @@ def _check_on_both(old: Subgraph, new: Subgraph, compiled: bytes) -> None:
     samples = searching_samples(old)
     expected = run_region(old, samples)
     if not identical(run_region(new, samples), expected):
-        raise _UnusableError("its results on the reference kernels differ")
+        raise DeclinedError("its results on the reference kernels differ")
     runs = min(-(-_SIMULATED_VALUES // old.outputs[0].size), _MAX_SIMULATIONS)
     _check_simulated(compiled, samples[-runs:], expected[-runs:])
 
 
 def _check_simulated(compiled: bytes, samples: list[Sample], expected: list[list[Array]]) -> None:
     if not identical(simulate(compiled, samples), expected):
-        raise _UnusableError("its simulated results differ from the reference kernels'")
+        raise DeclinedError("its simulated results differ from the reference kernels'")
 
 
 def _piece(operator: Operator, made_by: dict[Tensor, Operator], order: dict[Operator, int]) -> Piece | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from farm.spec.build import Bound, Footprint, Layer, Scheduler
+from farm.spec.build import Bound, Footprint, Layer, Repair, Scheduler
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.npu.commands import Kernel
@@ -26,6 +26,7 @@ from workers.pipeline.tune.front import Front
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.tune.system import can_reschedule, system_of
+from workers.pipeline.vela.stream_mending import mend_streams
 from workers.pipeline.verify.schedule import Origin
 
 _WORD = 4
@@ -45,8 +46,9 @@ class Candidate(Struct, frozen=True):
     score: Score
     file: bytes
     layers: tuple[Layer, ...]
-    repairs: tuple[str, ...]
+    notes: tuple[str, ...]
     origins: tuple[Origin, ...] | None = None
+    repairs: tuple[Repair, ...] = ()  # of its command streams
 
 
 class _Context(NamedTuple):
@@ -70,7 +72,7 @@ def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer,
     origins = tuple(
         Origin(step.part.number, step.top, step.weights.front if step.weights else 0) for step in steps
     )
-    return Candidate(score, generated.file, layers, lowered.build.repairs, origins)
+    return Candidate(score, generated.file, layers, lowered.build.notes, origins)
 
 
 def vela_candidate(
@@ -81,12 +83,13 @@ def vela_candidate(
         if keep_input
         else compile_prepared(prepared, target, options)
     )
-    score = Score("vela", flags_of(options), build.footprint, build.cycles, (build.cycles, build.cycles))
-    if not can_reschedule(target):
-        return Candidate(score, build.file, build.layers, build.repairs)
-    estimate, layers = _judged(build.file, list(_vela_contexts(build, prepared)), prepared, target)
-    score = replace(score, cycles=estimate.cycles, cycles_range=estimate.cycles_range)
-    return Candidate(score, build.file, layers, build.repairs)
+    file, mends = mend_streams(build.file)
+    cycles, cycles_range, layers = build.cycles, (build.cycles, build.cycles), build.layers
+    if can_reschedule(target):
+        estimate, layers = _judged(file, list(_vela_contexts(build, prepared)), prepared, target)
+        cycles, cycles_range = estimate.cycles, estimate.cycles_range
+    score = Score("vela", flags_of(options), footprint(file, target), cycles, cycles_range)
+    return Candidate(score, file, layers, (*build.notes, *mends), repairs=(Repair("stream"),) * bool(mends))
 
 
 def flags_of(options: VelaOptions) -> str:

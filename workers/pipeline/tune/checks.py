@@ -1,29 +1,21 @@
 """The checks that a candidate must pass before it is handed out."""
 
-from farm.spec.build import Check, Checks
+from farm.spec.build import Checks
 from farm.spec.target import Target
-from farm.spec.verdict import VerifyOptions
+from workers.pipeline.repair.judge import verdict_on
 from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.verify.hazards import check_hazards
 from workers.pipeline.verify.schedule import check_schedule
-from workers.pipeline.verify.verdict import verify
-
-_NOT_ASKED = Check("skipped", "Vela's arithmetic was not compared with the reference kernels; use --verify")
 
 
 def check_candidate(
-    candidate: Candidate, lowered: Lowered, target: Target, keep_input: bool, source: bytes | None
+    candidate: Candidate, lowered: Lowered, target: Target, source: bytes, keep_input: bool, thorough: bool
 ) -> Checks:
-    """Given the `source` model, also against the reference kernels."""
-    reference = _NOT_ASKED
-    if source is not None:
-        reference = verify(candidate.file, source, VerifyOptions(accelerator=target.accelerator)).reference
-    return Checks(
-        check_hazards(candidate.file, target.accelerator, keep_input),
-        check_schedule(lowered.build.file, candidate.file, candidate.origins),
-        reference,
-    )
+    verdict = verdict_on(candidate.file, source, target, thorough)
+    hazards = check_hazards(candidate.file, target.accelerator, keep_input) if keep_input else verdict.hazards
+    schedule = check_schedule(lowered.build.file, candidate.file, candidate.origins)
+    return Checks(hazards, schedule, verdict.reference)
 
 
 def objection(checks: Checks, score: Score) -> str | None:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.npu.cost.system import ARENA, System
 from workers.npu.errors import NpuError
@@ -15,7 +16,8 @@ from workers.pipeline.formats.tflite.compiled import npu_operators
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.ir.lift import LOWERING, CannotLiftError, lift
 from workers.pipeline.ir.parts import Program
-from workers.pipeline.legalize.prepare import Prepared, VelaBuild, prepare_and_compile
+from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
+from workers.pipeline.repair.settle import settle
 from workers.pipeline.tune.system import can_reschedule, system_of
 
 
@@ -32,8 +34,15 @@ class Lowered(Struct, frozen=True):
         return self.build.footprint.flash_bytes - sum(npu.payload.nbytes for npu in streams)
 
 
-def lower(model: bytes, target: Target, int_io: bool = False) -> Lowered:
-    prepared, build = prepare_and_compile(model, target, LOWERING, int_io)
+def lower(
+    model: bytes, target: Target, int_io: bool = False, repair_under: VelaOptions | None = None
+) -> Lowered:
+    """Faults are searched for in the lowering, or else, thoroughly, in the build with `repair_under`."""
+    if repair_under is None:
+        prepared, build, _ = settle(model, target, LOWERING, int_io)
+    else:
+        prepared = settle(model, target, repair_under, int_io, thorough=True).prepared
+        build = compile_prepared(prepared, target, LOWERING)
     if not can_reschedule(target):
         return Lowered(prepared, build, (), "Ethos-U85 streams are not rescheduled")
     try:
@@ -54,5 +63,5 @@ def program_of(lowered: Lowered, system: System, keep_input: bool) -> Program:
 def weight_profiles(lowered: Lowered, system: System) -> WeightProfiles:
     if not system.buffers_weights:
         return {}
-    with WeightReader(system.accelerator) as reader:
-        return WeightEncoder(lift(lowered.build), reader).profiles()
+    reader = WeightReader(system.accelerator)
+    return WeightEncoder(lift(lowered.build), reader).profiles()

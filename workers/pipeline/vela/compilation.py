@@ -11,6 +11,7 @@ from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.vela.database import RegorDatabase
+from workers.pipeline.vela.holding import reveal
 from workers.pipeline.vela.mending import repair
 from workers.pipeline.vela.regor import run_regor
 
@@ -24,11 +25,13 @@ class Compilation:
         # For each CPU operator of the compiled file, the one of the model that it is a copy of.
         self.cpu_sources: dict[Operator, Operator] = {}
         self.repairs: list[str] = []
+        has_held = reveal(self.compiled)
         if not all(map(is_npu, self.compiled.operators())):
             model = model or read_model(file)
+            reveal(model)
             self.cpu_sources.update(self._match_cpu_operators(model))
             self.repairs = repair(self.compiled, model, self.cpu_sources, vela.cpu_tensor_alignment)
-        self.file = write_model(self.compiled) if self.repairs else self.output.file
+        self.file = write_model(self.compiled) if self.repairs or has_held else self.output.file
 
     def _match_cpu_operators(self, model: Model) -> Iterator[tuple[Operator, Operator]]:
         operators = list(model.operators())

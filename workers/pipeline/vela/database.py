@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from farm.spec.build import Bound
 from farm.spec.target import Target
-from workers.pipeline.vela.regor import RegorOutput
+from workers.pipeline.vela.regor import RegorOutput, reported_memories
 
 
 class Extent(Struct, frozen=True, array_like=True):
@@ -40,10 +40,10 @@ class Command(NamedTuple):
 
 class RegorDatabase:
     def __init__(self, output: RegorOutput) -> None:
-        self._rows = output.rows
-        read = [source for source, key in self._rows("source", "id", "ext_key") if key != "-1"]
+        self._tables = output.tables
+        read = [source for source, key in self._tables["source"] if key != "-1"]
         self._operators = {source: index for index, source in enumerate(read)}
-        self._optimised = self._rows("optimised", "id", "source_id", "operator")
+        self._optimised = self._tables["optimised"]
 
     def passed_through(self) -> set[int]:
         """The operators that failed Regor's checks of what it supports."""
@@ -54,29 +54,23 @@ class RegorDatabase:
     def streams(self) -> list[list[Command]]:
         """What each command stream holds. Work attributed to nothing goes to the operator before."""
         operators = {key: self._operators.get(source) for key, source, _ in self._optimised}
-        streams: dict[str, list[Command]] = {key: [] for (key,) in self._rows("cmdstream", "id")}
-        queue = self._rows("queue", "cmdstream_id", "offset", "optimised_id")
+        streams: dict[str, list[Command]] = {key: [] for key, _ in self._tables["cmdstream"]}
+        queue = self._tables["queue"]
         owners = _filled([operators.get(key) for _, _, key in queue])
         for (stream, offset, _), operator in zip(queue, owners, strict=True):
             streams[stream].append(Command(int(offset), operator))
         return list(streams.values())
 
     def extents(self) -> list[Extent]:
-        rows = self._rows("tensors", "start_address", "end_address", "memory", "format", "name")
+        rows = self._tables["tensors"]
         return [Extent(int(start, 16), int(end, 16), *rest) for start, end, *rest in rows]
 
     def steps(self, target: Target) -> Iterator[Step]:
         """Regor keeps these for the last subgraph that it compiled, and no other."""
-        memories = list(
-            dict.fromkeys(target.ports[port].kind for port in (target.cache_port, target.const_port))
-        )
-        columns = ("id", "source_id", "op_cycles", "mac_count", "staging_usage", "npu_cycles")
-        rows = [
-            row for row in self._rows("perf", *columns, *(f"{kind}_ac" for kind in memories)) if row[2] != "0"
-        ]
-        cascades = {key: int(cascade) or None for key, cascade in self._rows("perf_debug", "id", "cascade")}
-        block_columns = ("mac_cycles", "ao_cycles", "ofm_block_h", "ofm_block_w", "ofm_block_c")
-        details = {key: rest for key, *rest in self._rows("perf_debug_main", "id", *block_columns)}
+        memories = reported_memories(target)
+        rows = [row for row in self._tables["perf"] if row[2] != "0"]
+        cascades = {key: int(cascade) or None for key, cascade in self._tables["perf_debug"]}
+        details = {key: rest for key, *rest in self._tables["perf_debug_main"]}
         owners = _filled([self._operators.get(row[1]) for row in rows])
         for (key, _, *numbers), operator in zip(rows, owners, strict=True):
             cycles, macs, sram, compute, *accesses = map(int, numbers)

@@ -1,22 +1,16 @@
-"""The one place that calls Regor, Vela's compiler core.
+"""Runs Regor, Vela's compiler core, for a target and a set of options.
 
 `ethosu.vela.vela` is never imported: it costs 0.3 s, and only builds the two texts that are built here.
 """
 
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO, Any
-
-from ethosu import regor
 
 from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
+from workers.pipeline.vela.native import Rows, compile_model
+from workers.sandbox import CrashError, sandboxed
 
-_STDOUT = 1
 _ADDRESS_BITS = {"u55": 32, "u65": 40, "u85": 40}
 _MEMORY_FIELDS = (
     "clock_scale",
@@ -38,32 +32,43 @@ class RegorOutput:
     file: bytes
     cycles: int
     log: str
-    tables: dict[str, Any]  # the debug database
-
-    def rows(self, table: str, *columns: str) -> list[tuple[str, ...]]:
-        """Some columns of a debug table. Regor leaves out tables that it has nothing for."""
-        if table not in self.tables:
-            return []
-        header = self.tables[table].header
-        positions = [header.index(column) for column in columns]
-        return [tuple(row[position] for position in positions) for row in self.tables[table].data]
+    tables: dict[str, Rows]  # of the debug database, with the columns that `_columns` names
 
 
 def run_regor(model: bytes, target: Target, options: VelaOptions) -> RegorOutput:
-    """Compile as the `vela` command would. A damaged model can crash or hang the process."""
-    architecture = "Ethos" + target.family.upper()
-    with tempfile.TemporaryFile() as log:
-        try:
-            with _native_output_to(log):
-                compiled = regor.compile(
-                    architecture, model, "TFLITE", _system_config(target), _compiler_options(target, options)
-                )
-        except (RuntimeError, ValueError, IndexError, OverflowError) as error:
-            cause = " ".join(str(error).removeprefix("Compilation failed: ").replace("\0", "").split())
-            raise RegorError(f"Vela cannot compile this model: {cause}") from None
-        log.seek(0)
-        text = log.read().decode(errors="replace")
-    return RegorOutput(compiled.model, compiled.perf_report.totalCycles, text, compiled.opt_database.tables)
+    """Compile as the `vela` command would. A damaged model can hang it."""
+    architecture, texts = (
+        "Ethos" + target.family.upper(),
+        (_system_config(target), _compiler_options(target, options)),
+    )
+    try:
+        return RegorOutput(*sandboxed(compile_model, architecture, model, *texts, _columns(target)))
+    except CrashError as error:
+        raise RegorError(
+            f"Vela crashed on this model ({error}). The file may be damaged: export it again."
+        ) from None
+    except (RuntimeError, ValueError, IndexError, OverflowError) as error:
+        cause = " ".join(str(error).removeprefix("Compilation failed: ").replace("\0", "").split())
+        raise RegorError(f"Vela cannot compile this model: {cause}") from None
+
+
+def reported_memories(target: Target) -> list[str]:
+    """The memories whose access cycles end each row of the table "perf"."""
+    return list(dict.fromkeys(target.ports[port].kind for port in (target.cache_port, target.const_port)))
+
+
+def _columns(target: Target) -> dict[str, tuple[str, ...]]:
+    accesses = (f"{kind}_ac" for kind in reported_memories(target))
+    return {
+        "source": ("id", "ext_key"),
+        "optimised": ("id", "source_id", "operator"),
+        "cmdstream": ("id", "id"),
+        "queue": ("cmdstream_id", "offset", "optimised_id"),
+        "tensors": ("start_address", "end_address", "memory", "format", "name"),
+        "perf": ("id", "source_id", "op_cycles", "mac_count", "staging_usage", "npu_cycles", *accesses),
+        "perf_debug": ("id", "cascade"),
+        "perf_debug_main": ("id", "mac_cycles", "ao_cycles", "ofm_block_h", "ofm_block_w", "ofm_block_c"),
+    }
 
 
 def cache_limit(target: Target, options: VelaOptions) -> int:
@@ -118,14 +123,3 @@ def _compiler_options(target: Target, options: VelaOptions) -> str:
         # Regor's own spelling of this one operator differs from TFLite's.
         lines.append("ignore_ops=" + ",".join(options.ignore_ops).upper().replace("ARG_MAX", "ARGMAX"))
     return "\n".join(lines) + "\n"
-
-
-@contextmanager
-def _native_output_to(file: IO[bytes]) -> Iterator[None]:
-    saved = os.dup(_STDOUT)
-    os.dup2(file.fileno(), _STDOUT)
-    try:
-        yield
-    finally:
-        os.dup2(saved, _STDOUT)
-        os.close(saved)

@@ -9,7 +9,6 @@ from workers.pipeline.formats.tflite.compiled import is_npu
 from workers.pipeline.formats.tflite.flow import live_operators, producers
 from workers.pipeline.formats.tflite.graph import Model, Operator
 from workers.pipeline.vela.compilation import Compilation
-from workers.pipeline.vela.miscompiles import suspects
 
 
 class Trial(Compilation):
@@ -21,7 +20,6 @@ class Trial(Compilation):
         self._operators = list(model.operators())
         self.refused = set(self.cpu_sources.values())
         self.live = [operator for graph in model.subgraphs for operator in live_operators(graph)]
-        self.suspects = dict(suspects([each for each in self.live if each not in self.refused], target))
 
     @property
     def uses_npu(self) -> bool:

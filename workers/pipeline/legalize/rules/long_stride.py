@@ -5,14 +5,16 @@ from copy import copy
 
 from ai_edge_litert import schema_py_generated as schema
 
+from workers.pipeline.formats.tflite.graph import Operator
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
-from workers.pipeline.vela.miscompiles import has_long_stride
+
+_WINDOWED = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "CONV_2D", "DEPTHWISE_CONV_2D")
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
     operator, output = piece.operator, piece.output
-    if not has_long_stride(operator):
+    if not _has_long_stride(operator):
         return
     options, (x, *constants) = copy(operator.options), operator.inputs
     if constants:
@@ -31,6 +33,15 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
         first = (span - 1) // 2 - max(reach + span - x.shape[axis], 0) // 2 if is_padded else 0
         y = recipe.take(y, axis, range(first, first + reach + 1, stride))
     yield recipe.finish(y)
+
+
+def _has_long_stride(operator: Operator) -> bool:
+    if operator.kind not in _WINDOWED:
+        return False
+    strides = (operator.options.strideH, operator.options.strideW)
+    return any(
+        stride > 3 and size > 1 for stride, size in zip(strides, operator.outputs[0].shape[1:], strict=False)
+    )
 
 
 RULE = Rule("long-stride-as-subsampling", rewrites)

@@ -1,4 +1,4 @@
-"""Things in a source file that make Vela's output wrong without a word."""
+"""Edits that every source gets before it is compiled, since they would make Vela's output wrong."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,13 +9,20 @@ from workers.pipeline.legalize.draft import Draft
 from workers.pipeline.legalize.recipe import Recipe
 
 
-def drop_stale_plan(draft: Draft) -> None:
+def tidy(draft: Draft) -> None:
+    _drop_stale_plan(draft)
+    _drop_false_signatures(draft)
+    _note_unreadable_names(draft)
+    copy_constant_outputs(draft, {})
+
+
+def _drop_stale_plan(draft: Draft) -> None:
     """Regor would copy it to the output in place of the plan that its commands rely on."""
     if draft.model.metadata.pop(ARENA_PLAN, None) is not None:
         draft.notes.append(f"Dropped the source's {ARENA_PLAN}, which does not apply to the compiled model.")
 
 
-def drop_false_signatures(draft: Draft) -> None:
+def _drop_false_signatures(draft: Draft) -> None:
     """Regor believes a tensor's shape signature, and runtimes its shape."""
     tensors = [tensor for tensor in draft.model.tensors() if _contradicts(tensor)]
     if tensors:
@@ -29,7 +36,7 @@ def drop_false_signatures(draft: Draft) -> None:
         tensor.signature = None
 
 
-def note_unreadable_names(draft: Draft) -> None:
+def _note_unreadable_names(draft: Draft) -> None:
     """Regor fails on a name that is not UTF-8. Reading replaced such bytes, so writing mends them."""
     if any("\ufffd" in tensor.name for tensor in draft.model.tensors()):
         draft.notes.append("Replaced the bytes in tensor names that are not valid UTF-8.")

@@ -1,0 +1,73 @@
+"""Compiles the draft, or some of its operators on their own, and checks the file."""
+
+from typing import NamedTuple
+
+from farm.spec.errors import ModelError
+from farm.spec.options import VelaOptions
+from farm.spec.target import Target
+from farm.spec.verdict import Verdict, VerifyOptions
+from workers.pipeline.formats.tflite.graph import Model
+from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.legalize.draft import Draft, apply_patches
+from workers.pipeline.vela.regor import RegorError
+from workers.pipeline.vela.stream_mending import mend_streams
+from workers.pipeline.vela.trial import Trial
+from workers.pipeline.verify.verdict import quick_verify, verify
+
+
+class CheckedFile(NamedTuple):
+    file: bytes
+    verdict: Verdict
+    mends: tuple[str, ...] = ()  # sentences on what was changed in its command streams
+
+    @property
+    def fault(self) -> str | None:
+        checks = (self.verdict.reference, self.verdict.hazards)
+        return next((check.reason for check in checks if check.result == "fail"), None)
+
+
+def verdict_on(file: bytes, source: bytes, target: Target, thorough: bool) -> Verdict:
+    if thorough:
+        return verify(file, source, VerifyOptions(target.accelerator))
+    return quick_verify(file, source, target.accelerator)
+
+
+def checked(file: bytes, source: bytes, target: Target, thorough: bool) -> CheckedFile:
+    """A file of Vela's with its verdict. A hazard gets the cheapest repair at once: in the stream itself."""
+    verdict = verdict_on(file, source, target, thorough)
+    if verdict.hazards.result == "fail" and verdict.reference.result != "fail":
+        mended, mends = mend_streams(file)
+        if mends:
+            return CheckedFile(mended, verdict_on(mended, source, target, thorough), tuple(mends))
+    return CheckedFile(file, verdict)
+
+
+class Judge:
+    def __init__(self, draft: Draft, target: Target, vela: VelaOptions, thorough: bool) -> None:
+        self._draft = draft
+        self._target = target
+        self._vela = vela
+        self._thorough = thorough
+
+    def compile(self, model: Model) -> Trial:
+        return self._draft.compile(model, self._target, self._vela)
+
+    def check(self, trial: Trial, model: Model, source: bytes) -> CheckedFile:
+        """`trial` is the compile of `model`, which computes what `source` does."""
+        file = apply_patches(trial.file, self._draft.patches(model))
+        return checked(file, source, self._target, self._thorough)
+
+    def is_refused(self, model: Model) -> bool:
+        try:
+            self.compile(model)
+        except RegorError:
+            return True
+        return False
+
+    def is_faulty(self, model: Model) -> bool:
+        """Whether Regor refuses a part of the draft, or its build fails a check."""
+        try:
+            trial = self.compile(model)
+            return trial.uses_npu and self.check(trial, model, write_model(model)).verdict.failed
+        except ModelError:
+            return True

@@ -1,0 +1,115 @@
+"""The search for a build that passes: isolate a fault, cure it there, and try the whole model again.
+
+It knows no list of faults. Whatever Regor refuses or gets wrong, the CPU is a remedy of last resort.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from farm.spec.errors import ModelError
+from workers.pipeline.execute.reference import CannotRunError, Reference
+from workers.pipeline.formats.tflite.graph import Model, Operator
+from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.legalize.constant_folding import Folding
+from workers.pipeline.legalize.rewriting import Rewriter
+from workers.pipeline.repair.culprits import Excerpt, isolate
+from workers.pipeline.repair.judge import CheckedFile, Judge
+from workers.pipeline.repair.remedies import Change, Remedy, remedies
+from workers.pipeline.vela.regor import RegorError
+from workers.pipeline.vela.trial import Trial
+
+_MOST_CHANGES = 3  # to one operator before it goes to the CPU, so that the search ends
+
+
+class Cure(NamedTuple):
+    change: Change
+    cause: str  # completes "because"
+
+
+class RepairSearch:
+    def __init__(self, rewriter: Rewriter, judge: Judge, source: bytes, source_order: list[Operator]) -> None:
+        """`source_order` has the operators of the source's main graph, by which a verdict counts."""
+        self._rewriter, self._draft, self._judge = rewriter, rewriter.draft, judge
+        self._source, self._source_order = source, source_order
+        self._changes: Counter[Operator] = Counter()
+        self._has_pinned = False
+        self.cures: list[Cure] = []
+
+    def until_compiled(self) -> Trial:
+        while True:
+            try:
+                return self._judge.compile(self._draft.model)
+            except RegorError as error:
+                self._cure_refusal(error)
+
+    def until_right(self, trial: Trial) -> tuple[Trial, CheckedFile | None]:
+        """`trial` is the compile of the draft as it stands. A build with no NPU work has nothing to check."""
+        while trial.uses_npu:
+            hint = None
+            try:
+                result = self._judge.check(trial, self._draft.model, self._source)
+            except ModelError as error:
+                fault = str(error)
+            else:
+                if result.fault is None:
+                    return trial, result
+                fault, difference = result.fault, result.verdict.first_difference
+                if difference and difference.index >= 0:
+                    hint = self._source_order[difference.index]
+            if not self._pin_shapes():
+                excerpt = isolate(self._draft.model, hint, self._judge.is_faulty)
+                if not self._cure(excerpt, f"Vela miscompiles {_named(excerpt)}"):
+                    raise ModelError(f"The build fails its checks, so it is withheld. {fault}")
+            trial = self.until_compiled()
+        return trial, None
+
+    def _cure_refusal(self, error: RegorError) -> None:
+        if self._pin_shapes():
+            return
+        excerpt = isolate(self._draft.model, None, self._judge.is_refused)
+        cause = f"Vela fails on {_named(excerpt)}"
+        if not _is_valid(excerpt.as_model()) or not self._cure(excerpt, cause):
+            raise error
+
+    def _pin_shapes(self) -> bool:
+        """With a free batch size, a file may misstate any shape, and an excerpt needs the true ones."""
+        if self._has_pinned:
+            return False
+        self._has_pinned = True
+        folding = Folding(self._draft.model.main)
+        return folding.has_free_shapes and folding.apply(self._draft)
+
+    def _cure(self, excerpt: Excerpt, cause: str) -> bool:
+        for remedy in remedies(excerpt, self._rewriter):
+            if any(each.replacement and self._changes[each.operator] >= _MOST_CHANGES for each in remedy):
+                continue
+            undo = self._draft.checkpoint()
+            self._apply(remedy, cause)
+            if not self._judge.is_faulty(excerpt.as_model()):
+                self._changes.update(change.operator for change in remedy)
+                self.cures += [Cure(change, cause) for change in remedy]
+                return True
+            undo()
+        return False
+
+    def _apply(self, remedy: Remedy, cause: str) -> None:
+        for operator, replacement, *_ in remedy:
+            if replacement:
+                self._draft.substitute(operator, replacement)
+            else:
+                self._draft.replacements.pop(operator, None)
+                self._draft.held[operator] = cause
+
+
+def _is_valid(model: Model) -> bool:
+    """Regor also gives up on damaged operators, which the CPU could not run either."""
+    try:
+        Reference(write_model(model))
+    except CannotRunError:
+        return False
+    return True
+
+
+def _named(excerpt: Excerpt) -> str:
+    labels = [operator.label for operator in excerpt.operators]
+    return f"this {labels[0]}" if len(labels) == 1 else " then ".join(labels[-4:])
