@@ -36,25 +36,24 @@ def quickest_schedule(proposals: Sequence[Proposal], capacities: Sequence[int], 
     """Each proposal is tried with weights prefetched into fast memory of each of those sizes."""
     program, fast_region = pricer.program, pricer.system.fast_region
     encoded: dict[WeightSlice, EncodedWeights] = {}
-    with WeightReader(program.accelerator) as reader:
-        encoder = WeightEncoder(program, reader)
+    encoder = WeightEncoder(program, WeightReader(program.accelerator))
 
-        def encoded_size(part: Part, weights: WeightSlice) -> int:
-            if weights not in encoded:
-                encoded[weights] = encoder.encode(part, weights)
-            return len(encoded[weights].data)
+    def encoded_size(part: Part, weights: WeightSlice) -> int:
+        if weights not in encoded:
+            encoded[weights] = encoder.encode(part, weights)
+        return len(encoded[weights].data)
 
-        def planner_of(proposal: Proposal) -> TransferPlanner:
-            sequence = steps_of(proposal.outline, pricer)
-            memory = MemoryMap(buffers_of(sequence, program, pricer.system), proposal.addresses)
-            return TransferPlanner(sequence, memory, encoded_size, pricer)
+    def planner_of(proposal: Proposal) -> TransferPlanner:
+        sequence = steps_of(proposal.outline, pricer)
+        memory = MemoryMap(buffers_of(sequence, program, pricer.system), proposal.addresses)
+        return TransferPlanner(sequence, memory, encoded_size, pricer)
 
-        attempts = (
-            (planner, planner.plan(capacity, from_top))
-            for planner in map(planner_of, proposals)
-            for capacity, from_top in product(capacities, (False, True))
-        )
-        planner, transfers = min(attempts, key=lambda each: (each[1].cycles, each[1].fast_bytes))
+    attempts = (
+        (planner, planner.plan(capacity, from_top))
+        for planner in map(planner_of, proposals)
+        for capacity, from_top in product(capacities, (False, True))
+    )
+    planner, transfers = min(attempts, key=lambda each: (each[1].cycles, each[1].fast_bytes))
 
     steps, memory = planner.sequence.steps, planner.memory
     in_use = memory.tensor_bytes(fast_region, len(steps))
