@@ -2,8 +2,8 @@
 
     python -m benchmarks.search_options MODEL.tflite... [--target ethos-u55-128] [--option NAME]...
 
-The columns are geometric means of the least memory, of the estimated cycles in the memory that a third and two
-thirds of the default front's points use, and of the search's CPU time. Below 1 is better than the default.
+The columns are geometric means of the least memory, of the estimated cycles at the sizes one and two thirds
+along the default's front, and of the search's CPU time. Below 1 is better than the default.
 """
 
 import time

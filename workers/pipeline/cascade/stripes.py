@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workers.npu.commands import BRICK
 from workers.pipeline.ir.box import Box, Integers, Range
@@ -118,7 +119,7 @@ class Interleaving:
         pace = self.steps[self.stripes[0].places]
         return pace[np.arange(count) * len(pace) // count]
 
-    def _first_meeting(self, boxes: Box, others: Box) -> tuple[Integers, Integers]:
+    def _first_meeting(self, boxes: Box, others: Box) -> tuple[Integers, NDArray[np.bool_]]:
         """For each of `boxes`, the first of `others` that it may meet, and whether there is any.
 
         Boxes that share rows count as meeting, unless all of one is stored before all of the other.

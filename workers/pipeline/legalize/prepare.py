@@ -19,7 +19,7 @@ from workers.pipeline.legalize.draft import Draft, TablePatch, apply_patches
 from workers.pipeline.legalize.driver import legalize
 from workers.pipeline.legalize.placements import placements_of
 from workers.pipeline.vela.compilation import Compilation
-from workers.pipeline.vela.database import Extent, RegorDatabase, Step
+from workers.pipeline.vela.database import Extent, OperatorCost, RegorDatabase
 from workers.pipeline.vela.regor import RegorError, run_regor
 
 _CPU_NOTE = "Cycles count the NPU's work alone: they leave out the {} on the CPU."
@@ -105,8 +105,8 @@ def _vela_build(prepared: Prepared, compilation: Compilation, target: Target, ve
 
 
 def _steps_of_earlier_subgraphs(
-    prepared: Prepared, database: RegorDatabase, known: list[Step], target: Target, vela: VelaOptions
-) -> Iterator[Step]:
+    prepared: Prepared, database: RegorDatabase, known: list[OperatorCost], target: Target, vela: VelaOptions
+) -> Iterator[OperatorCost]:
     """Regor reports only on the last subgraph, so compile again with each of the others as the last."""
 
     def subgraph(operator: int) -> int:
@@ -122,8 +122,8 @@ def _steps_of_earlier_subgraphs(
         yield from (step for step in RegorDatabase(output).steps(target) if subgraph(step.operator) == index)
 
 
-def _layers(prepared: Prepared, steps: list[Step]) -> Iterator[Layer]:
-    by_source: dict[int, list[Step]] = {}
+def _layers(prepared: Prepared, steps: list[OperatorCost]) -> Iterator[Layer]:
+    by_source: dict[int, list[OperatorCost]] = {}
     for step in steps:
         by_source.setdefault(prepared.sources[step.operator], []).append(step)
     for source, own in sorted(by_source.items()):

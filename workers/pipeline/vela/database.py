@@ -21,7 +21,7 @@ class Extent(Struct, frozen=True, array_like=True):
     name: str
 
 
-class Step(NamedTuple):
+class OperatorCost(NamedTuple):
     """One operation of Regor's schedule that runs on the NPU."""
 
     operator: int
@@ -65,7 +65,7 @@ class RegorDatabase:
         rows = self._rows("tensors", "start_address", "end_address", "memory", "format", "name")
         return [Extent(int(start, 16), int(end, 16), *rest) for start, end, *rest in rows]
 
-    def steps(self, target: Target) -> Iterator[Step]:
+    def steps(self, target: Target) -> Iterator[OperatorCost]:
         """Regor keeps these for the last subgraph that it compiled, and no other."""
         memories = list(
             dict.fromkeys(target.ports[port].kind for port in (target.cache_port, target.const_port))
@@ -87,7 +87,7 @@ class RegorDatabase:
             for kind, access in zip(memories, accesses, strict=True):
                 limits.append((access, "sram" if kind == "Sram" else "flash"))
             block = (height, width, depth) if depth else None
-            yield Step(operator, cycles, macs, sram, max(limits)[1], block, cascades.get(key))
+            yield OperatorCost(operator, cycles, macs, sram, max(limits)[1], block, cascades.get(key))
 
 
 def _filled(operators: list[int | None]) -> Iterator[int]:
