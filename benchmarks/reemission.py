@@ -16,7 +16,7 @@ from workers.pipeline.legalize.prepare import compile_prepared, prepare
 from workers.pipeline.tune.shortlist import STOCK_OPTIONS
 
 TARGETS = [name for name, accelerator in ACCELERATORS.items() if accelerator.family != "u85"]
-FAULTS = ("other SHRAM", "other waits", "other registers", "higher BLOCKDEP")
+FAULTS = ("other waits", "other registers", "higher BLOCKDEP")
 
 
 @click.command(help=__doc__)

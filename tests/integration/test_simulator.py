@@ -140,18 +140,6 @@ def test_payload_and_commands_pack_to_velas_bytes(accelerator, cop_format):
     assert np.array(words, "<u4").tobytes() == payload.commands
 
 
-@pytest.mark.parametrize("accelerator", FAMILIES)
-def test_a_kernel_carries_all_the_registers_that_it_needs(accelerator):
-    program = NpuProgram(resnet(), accelerator, optimise="Size")
-    table = REGISTERS[program.accelerator.family]
-    for kernel in program.kernels:
-        commands = kernel.registers | {kernel.kind: kernel.parameter, "OP_STOP": 0}
-        words = table["PARALLEL_MODE"].words(1) if "u65" in accelerator else ()
-        words += tuple(word for name, value in commands.items() for word in table[name].words(value))
-        (alone,) = decode(np.array(words, "<u4").tobytes(), program.accelerator)
-        assert replace(alone, offset=kernel.offset) == kernel
-
-
 def test_the_observer_sees_each_output_and_may_replace_it():
     model = keyword_spotter()
     program = NpuProgram(model, FAMILIES[0])

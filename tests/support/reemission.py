@@ -1,52 +1,65 @@
 """Decode Vela's streams, emit them again from their kernels and DMAs alone, and count what differs."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from workers.npu.commands import Dma, Kernel, Wait
-from workers.npu.decode import decode
-from workers.npu.emit.blockdep import Backing, blockdep
+from workers.npu.decode import decode, read_commands
+from workers.npu.emit.blockdep import Backing
 from workers.npu.emit.ranges import bounds
-from workers.npu.emit.stream import emit
+from workers.npu.families import family_of
 from workers.pipeline.execute.program import load_program
-
-SHRAM_REGISTERS = ("IFM_IB_END", "IFM2_IB_START", "AB_START")
 
 
 def reemission_counts(build, target):
     counts = Counter()
     for stream in load_program(build.file).streams.values():
         accelerator = stream.payload.accelerator
-        work = list(_stripped(stream.commands, build.extents, target, accelerator))
-        again = decode(emit(work, accelerator), accelerator)
-        for (waits, stock), (our_waits, ours) in zip(
-            _with_waits(stream.commands), _with_waits(again), strict=True
-        ):
+        family = family_of(accelerator)
+        words = family.emit(list(_stripped(stream.commands, build.extents, target, family)))
+        stock_operations = _operations(stream.payload.commands, accelerator)
+        for stock, ours in zip(stock_operations, _operations(words, accelerator), strict=True):
             counts["operations"] += 1
-            counts["waits"] += len(waits)
-            counts["other waits"] += waits != our_waits
-            if isinstance(stock, Dma):
-                counts["other registers"] += replace(stock, offset=0) != replace(ours, offset=0)
-                continue
-            differing = {name for name, value in stock.registers.items() if ours.registers[name] != value}
-            counts["other SHRAM"] += bool(differing & {*SHRAM_REGISTERS})
-            counts["other registers"] += bool(differing - {*SHRAM_REGISTERS, "BLOCKDEP"})
-            counts["higher BLOCKDEP"] += ours.blockdep > stock.blockdep
-            counts["lower BLOCKDEP"] += ours.blockdep < stock.blockdep
+            counts["waits"] += len(stock.waits)
+            counts["other waits"] += stock.waits != ours.waits
+            counts["other registers"] += stock.writes != ours.writes
+            if isinstance(stock.command, Kernel):
+                counts["higher BLOCKDEP"] += ours.command.blockdep > stock.command.blockdep
+                counts["lower BLOCKDEP"] += ours.command.blockdep < stock.command.blockdep
     return counts
 
 
-def _stripped(commands, extents, target, accelerator):
-    """Without waits or SHRAM registers, and with our own BLOCKDEP."""
+class _Operation(NamedTuple):
+    command: Kernel | Dma
+    waits: list[tuple[str, int]]
+    writes: dict[str, int]  # every command since the operation before, but BLOCKDEP and the waits
+
+
+def _operations(words, accelerator):
+    commands = {each.offset: each for each in decode(words, accelerator)}
+    waits, writes = [], {}
+    for offset, name, value in read_commands(words, accelerator):
+        if isinstance(commands.get(offset), Wait):
+            waits.append((name, value))
+            continue
+        if name != "BLOCKDEP":
+            writes[name] = value
+        if offset in commands:
+            yield _Operation(commands[offset], waits, writes)
+            waits, writes = [], {}
+
+
+def _stripped(commands, extents, target, family):
+    """The kernels and DMAs, with our own BLOCKDEP."""
     previous = None
     for command in commands:
         if isinstance(command, Kernel):
             backings = [_backing(each, previous.ofm, extents, target) for each in command.inputs if previous]
-            values = [0 if name in SHRAM_REGISTERS else value for name, value in command.registers.items()]
-            dependency = blockdep(previous, command, backings, accelerator) if previous else 0
+            dependency = family.blockdep(previous, command, backings) if previous else 0
             previous = command
-            yield replace(command, register_values=tuple(values), blockdep=dependency)
+            yield replace(command, shram=None, blockdep=dependency)
         elif isinstance(command, Dma):
             yield command
 
@@ -64,13 +77,3 @@ def _backing(source, written, extents, target):
     if shared:
         return Backing(min(each.end - each.start for each in shared), True)
     return Backing(max((each.end - each.start for each in holders), default=length), False)
-
-
-def _with_waits(commands):
-    waits = []
-    for command in commands:
-        if isinstance(command, Wait):
-            waits.append((command.for_dma, command.outstanding))
-        else:
-            yield waits, command
-            waits = []

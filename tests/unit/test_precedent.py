@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from examples.builder import ModelBuilder
 from tests.support.builds import FAMILIES, PERFORMANCE, SIZE, stock
@@ -90,7 +91,7 @@ def test_a_blockdep_is_lowered_and_nothing_else_changes(target):
         *(Patcher(each).kernels for each in (file, faulty, repaired)), strict=True
     ):
         assert sound.blockdep <= after.blockdep <= before.blockdep
-        assert after.registers | {"BLOCKDEP": 0} == sound.registers | {"BLOCKDEP": 0}
+        assert replace(after, offset=sound.offset, blockdep=sound.blockdep) == sound
 
 
 def test_velas_blockdep_after_a_concatenation_is_mended_on_u85():

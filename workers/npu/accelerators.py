@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from workers.npu.errors import StreamError
 
-Family = Literal["u55", "u65", "u85"]
+FamilyName = Literal["u55", "u65", "u85"]
 
 BANK_SIZE = 1024
 TABLE_MEMORY_SIZE = 2048
@@ -22,7 +22,7 @@ class Shape(NamedTuple):
 
 
 class Accelerator(Struct, frozen=True):
-    family: Family
+    family: FamilyName
     macs: int  # a cycle, over all cores
     cores: int  # on U85, the standard weight decoders
     config_word: int  # as the driver payload carries it

@@ -1,13 +1,18 @@
 """A decoded command stream, as values that mean the same on all three families."""
 
+from collections.abc import Iterable, Iterator
 from enum import Enum, IntEnum, StrEnum, auto
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from workers.npu.accelerators import Shape
 
+# The regions of an ethos-u operator. The last two exist only with --separate-io-regions.
+CONSTANTS, ARENA, CACHE, INPUTS, OUTPUTS = range(5)
 INTERNAL = 8  # stands for the NPU's own memory, beside the eight regions that a stream can address
+INDEX_SIZE = 4  # bytes in an index of a DMA
 BRICK = 16  # channels in a brick of NHCWB16
 
 
@@ -35,7 +40,7 @@ class Upscale(IntEnum):
 
 
 class Rounding(IntEnum):
-    """In U85's numbering."""
+    """How a scaled value is rounded, in U85's numbering."""
 
     DOUBLE = 0
     NATURAL = 1
@@ -72,9 +77,8 @@ class Tile(NamedTuple):
 
 
 class FeatureMap(Struct, frozen=True, gc=False):
-    """An element lies at its tile's address + y * stride_y + x * stride_x + a channel part.
-
-    The channel part is c * element_size, or if bricked, c // 16 * stride_c + c % 16 * element_size.
+    """A kernel's operand. An element lies at its tile's address + y * stride_y + x * stride_x + a
+    channel part: c * element_size, or if bricked, c // 16 * stride_c + c % 16 * element_size.
     """
 
     bases: tuple[int, int, int, int]
@@ -92,6 +96,7 @@ class FeatureMap(Struct, frozen=True, gc=False):
     bricked: bool  # NHCWB16 rather than NHWC
     zero_point: int
     scalar: int = 0
+    broadcast: tuple[bool, ...] = (False, False, False)  # the axes along which it repeats
 
     def tiles(self) -> list[Tile]:
         """The tiles in use."""
@@ -161,7 +166,7 @@ class Activation(Struct, frozen=True, gc=False):
 
 
 class ResizeAxis(Struct, frozen=True, gc=False):
-    """Output position i reads input position (i * step + offset) / unit."""
+    """One axis of a resize: output position i reads input position (i * step + offset) / unit."""
 
     step: int
     offset: int
@@ -177,6 +182,7 @@ class Arithmetic(Struct, frozen=True, gc=False):
     ifm2_scale: Scale = Scale()
     swap_operands: bool = False
     accumulator_bits: int = 32
+    global_scale: bool = True  # whether the hardware takes `ofm_scale` rather than scale streams
     # The rest is U85's.
     accumulator_source: AccumulatorSource = AccumulatorSource.RESET
     transpose: tuple[int, int, int] = (0, 1, 2)  # for each stored axis of the OFM, the computed one
@@ -190,6 +196,14 @@ class WeightFormat(Struct, frozen=True, gc=False):
     sparse: bool = False
 
 
+class ShramSplit(NamedTuple):
+    """The banks at which a U55 or U65 kernel divides SHRAM."""
+
+    input_end: int
+    second_input_start: int
+    accumulator_start: int
+
+
 class Kernel(Struct, frozen=True, gc=False):
     offset: int  # of the operation, in words from the start of the commands
     ifm: FeatureMap
@@ -198,22 +212,16 @@ class Kernel(Struct, frozen=True, gc=False):
     weights: tuple[Span, ...]  # one for each core that has any
     scales: tuple[Span, ...]
     blockdep: int
-    register_values: tuple[int, ...]
-    register_names: tuple[str, ...]
     kind: Kind
     mode: str  # what the operation's parameter selects, such as "MAX" or "ADD"
-    parameter: int
     shape: Shape  # of the output as computed, before U85 transposes it
     window: Window
     block: Shape
     micro_block: Shape
     weight_format: WeightFormat
     arithmetic: Arithmetic
-
-    @property
-    def registers(self) -> dict[str, int]:
-        """The raw values of the registers that this kernel uses, and of no other."""
-        return dict(zip(self.register_names, self.register_values, strict=True))
+    # What the decoder saw, for the hazard check. The emitter works these out for itself.
+    shram: ShramSplit | None = None
 
     @property
     def table(self) -> Span | None:
@@ -224,9 +232,23 @@ class Kernel(Struct, frozen=True, gc=False):
         """The feature maps that are read from memory."""
         return [each for each in (self.ifm, self.ifm2) if each and each.storage is Storage.MEMORY]
 
+    @property
+    def runs_whole(self) -> bool:
+        """Whether no stream of Arm's cuts such a kernel into rows.
+
+        Transposed convolutions were taken out of cascades because of faults.
+        """
+        return self.window.upscale is Upscale.ZEROS
+
+    def with_inputs(self, views: Iterable[FeatureMap]) -> "Kernel":
+        """The kernel with other feature maps in place of `inputs`."""
+        slots = {"ifm": self.ifm, "ifm2": self.ifm2}
+        names = (name for name, each in slots.items() if each and each.storage is Storage.MEMORY)
+        return replace(self, **dict(zip(names, views, strict=True)))
+
 
 class DmaSide(Struct, frozen=True, gc=False):
-    """Run i of plane j starts at address + j * strides[0] + i * strides[1]."""
+    """One side of a DMA. Run i of plane j starts at address + j * strides[0] + i * strides[1]."""
 
     region: int
     address: int
@@ -253,7 +275,7 @@ class Dma(Struct, frozen=True, gc=False):
 
 
 class Wait(Struct, frozen=True, gc=False):
-    """Stalls the stream until at most `outstanding` DMAs, or kernels, are unfinished."""
+    """A command that stalls the stream until at most `outstanding` DMAs, or kernels, are unfinished."""
 
     offset: int
     for_dma: bool
@@ -261,3 +283,16 @@ class Wait(Struct, frozen=True, gc=False):
 
 
 Command = Kernel | Dma | Wait
+
+
+def chains(commands: Iterable[Command]) -> Iterator[list[Kernel]]:
+    """The kernels, grouped as they run: one alone, or on U85 with those that it feeds without a store."""
+    chain = []
+    for command in commands:
+        if isinstance(command, Kernel):
+            chain.append(command)
+            if command.ofm.storage is not Storage.CHAINED:
+                yield chain
+                chain = []
+    if chain:
+        yield chain

@@ -6,8 +6,11 @@ parameter above it, so that a 40-bit address reads as a plain number.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 LONG = 0x4000  # set in the code of a long command
 CODE_BITS = 16
@@ -21,6 +24,9 @@ class Field(Struct, frozen=True):
     signed: bool = False
     minimum: int = 0  # what zero bits stand for: sizes are stored less one
     high_bit: int | None = None  # a further bit that lies apart from the others
+    meanings: Mapping[int, Any] | None = (
+        None  # where the bits choose among things; other numbers are reserved
+    )
 
     def unpack(self, value: int) -> int:
         bits = value >> self.shift & (1 << self.width) - 1
@@ -37,9 +43,18 @@ class Field(Struct, frozen=True):
             raise ValueError(f"{number} does not fit in {self}")
         return value
 
+    def encode(self, meaning: Any) -> int:
+        """Like `pack`, but from what the number stands for."""
+        if self.meanings is None:
+            return self.pack(meaning)
+        for number, each in self.meanings.items():
+            if each == meaning:
+                return self.pack(number)
+        raise ValueError(f"{meaning!r} is none of {list(self.meanings.values())}")
+
 
 class Register(Struct, frozen=True):
-    """A register or an operation. One with a single field calls it "value"."""
+    """A register or an operation of the command stream. One with a single field calls it "value"."""
 
     code: int
     fields: Mapping[str, Field]
@@ -54,6 +69,10 @@ class Register(Struct, frozen=True):
         """The value with these fields, and zero bits elsewhere."""
         return sum(self.fields[name].pack(number) for name, number in numbers.items())
 
+    def encode(self, **meanings: Any) -> int:
+        """Like `pack`, but from what the numbers stand for."""
+        return sum(self.fields[name].encode(meaning) for name, meaning in meanings.items())
+
     def replace(self, value: int, /, **numbers: int) -> int:
         return self.pack(**self.unpack(value) | numbers)
 
@@ -67,3 +86,19 @@ class Register(Struct, frozen=True):
 
 def sign_extend(bits: int, width: int) -> int:
     return bits - (bits >> width - 1 << width)
+
+
+def split_commands(words: NDArray[np.uint32]) -> tuple[list[int], list[int], list[int]]:
+    """The word offset, code and value of each command. A long one that lacks its data word is left out."""
+    positions, flagged = np.arange(len(words)), words & LONG > 0
+    # Data may look like a long command, but in a run of such words every other one is a command.
+    run_starts = np.maximum.accumulate(np.where(flagged, 0, positions + 1))
+    is_long = flagged & ((positions - run_starts) % 2 == 0)
+    is_command = ~np.roll(is_long, 1)
+    is_command[:1] = True
+    is_command[-1:] &= ~is_long[-1:]
+    offsets = np.flatnonzero(is_command)
+    parameters = words[offsets].astype(np.int64) >> CODE_BITS
+    data = words.take(offsets + 1, mode="clip") if len(words) else 0
+    values = np.where(is_long[offsets], parameters << DATA_BITS | data, parameters)
+    return offsets.tolist(), (words[offsets] & CODE_MASK).tolist(), values.tolist()

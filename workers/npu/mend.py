@@ -6,13 +6,15 @@ All other words stay as they are, so a stream with none of these hazards keeps i
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from msgspec.structs import replace
 
 from workers.npu.accelerators import Accelerator
-from workers.npu.commands import Command, Kernel, Kind, Storage, Wait
+from workers.npu.commands import Command, Kernel, Kind, ShramSplit, Storage, Wait, chains
 from workers.npu.decode import decode, read_commands
+from workers.npu.emit.u55 import kernel_values
 from workers.npu.hazards.blockdep import safe_blockdep
 from workers.npu.hazards.operation import dma_operation, kernel_operation
 from workers.npu.hazards.queues import Queues
@@ -20,11 +22,12 @@ from workers.npu.registers import REGISTERS
 from workers.npu.relayout import with_nhwc_sums
 
 _KERNEL_OPERATIONS = {kind.value for kind in Kind}
+_ANY_SPLIT = ShramSplit(0, 0, 0)
 
 
 @dataclass
 class _Edits:
-    """By the word offset of the operation that they concern."""
+    """The changes to a stream, by the word offset of the operation that they concern."""
 
     registers: dict[int, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
     added_waits: dict[int, list[Wait]] = field(default_factory=lambda: defaultdict(list))
@@ -38,7 +41,7 @@ def mended(commands: bytes, accelerator: Accelerator) -> tuple[bytes, list[str]]
 
 
 def mended_together(streams: Sequence[bytes], accelerator: Accelerator) -> tuple[list[bytes], list[str]]:
-    """The same for the streams of one graph, in running order: a tensor may pass from one to another."""
+    """`mended` for the streams of one graph, in running order: a tensor may pass from one to another."""
     decoded = [decode(stream, accelerator) for stream in streams]
     results, relaid, lowered, waits = [], 0, 0, 0
     for stream, before, commands in zip(streams, decoded, with_nhwc_sums(decoded, accelerator), strict=True):
@@ -63,39 +66,23 @@ def mended_together(streams: Sequence[bytes], accelerator: Accelerator) -> tuple
 def _change_layouts(
     before: list[Command], after: list[Command], accelerator: Accelerator, edits: _Edits
 ) -> int:
-    table = REGISTERS[accelerator.family]
     changed = [(old, new) for old, new in zip(before, after, strict=True) if old is not new]
     for old, new in changed:
         assert isinstance(old, Kernel) and isinstance(new, Kernel)
-        for name, was, view in (
-            ("IFM", old.ifm, new.ifm),
-            ("IFM2", old.ifm2, new.ifm2),
-            ("OFM", old.ofm, new.ofm),
-        ):
-            if view and view != was:
-                precision = f"{name}_PRECISION"
-                edits.registers[new.offset] |= {
-                    precision: table[precision].replace(old.registers[precision], bricked=view.bricked),
-                    f"{name}_BASE0": view.bases[0],
-                    f"{name}_STRIDE_X": view.stride_x,
-                    f"{name}_STRIDE_C": view.stride_c,
-                }
+        was, values = (kernel_values(each, _ANY_SPLIT, accelerator) for each in (old, new))
+        edits.registers[new.offset] |= {name: value for name, value in values.items() if value != was[name]}
     return len(changed)
 
 
 def _lower_blockdeps(commands: list[Command], accelerator: Accelerator, edits: _Edits) -> int:
-    """The kernels of a chain share one value."""
-    previous, chain, count = None, [], 0
-    for kernel in (each for each in commands if isinstance(each, Kernel)):
-        chain.append(kernel)
-        if kernel.ofm.storage is Storage.CHAINED:
-            continue
-        if previous and any(safe_blockdep(previous, each, accelerator) < each.blockdep for each in chain):
+    """The kernels of a chain share one BLOCKDEP."""
+    count = 0
+    for (*_, previous), chain in pairwise(chains(commands)):
+        if any(safe_blockdep(previous, each, accelerator) < each.blockdep for each in chain):
             count += len(chain)
             safe = min(safe_blockdep(previous, each, accelerator) for each in chain)
             for each in chain:
                 edits.registers[each.offset]["BLOCKDEP"] = safe
-        previous, chain = kernel, []
     return count
 
 

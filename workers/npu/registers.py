@@ -1,13 +1,40 @@
 """Every opcode and bit field of the command stream. The decoder and the emitter both read this table.
 
 Names are Arm's, without NPU_SET_ and without _M1: a size is given as it is, and its field subtracts the one.
-Zero points, clamp limits and IFM2_SCALAR are 16 raw bits, which are signed if their tensor's type is.
+Zero points, clamp limits and IFM2_SCALAR are 16 raw bits, which `QUANTIZED` reads by their tensor's type.
 """
 
-from workers.npu.accelerators import Family
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from workers.npu.accelerators import FamilyName
+from workers.npu.commands import AccumulatorSource, Rounding, Storage, Upscale
 from workers.npu.fields import DATA_BITS, LONG, Field, Register
 
 _PARAMETER = DATA_BITS  # where a long command's parameter starts in its value
+QUANTIZED = {False: Field(0, 16), True: Field(0, 16, signed=True)}  # by whether the type is signed
+NARROW_SCALE = Field(0, 16)  # of OPA_SCALE, where both operands of a U55 sum are multiplied
+U55_OPERAND_SHIFTS = {1: 20, 2: 15, 4: 15}  # of ADD and SUB, by input size; no register holds it
+
+
+class U85Function(NamedTuple):
+    """What U85's ACTIVATION selects. All of its functions come from a table."""
+
+    name: str
+    index_size: int
+    output_size: int
+    signed: bool = True
+
+
+def _choice(shift: int, width: int, meanings: Mapping[int, Any] | Sequence[Any]) -> Field:
+    return Field(
+        shift, width, meanings=meanings if isinstance(meanings, Mapping) else dict(enumerate(meanings))
+    )
+
+
+def _operation(code: int, width: int, modes: Mapping[int, str] | Sequence[str]) -> Register:
+    """One that starts a kernel. Its parameter selects a mode."""
+    return Register(code, {"value": _choice(0, width, modes)})
 
 
 def _number(code: int, width: int = 16, signed: bool = False) -> Register:
@@ -48,8 +75,12 @@ def _feature_map(name: str, short: int, long: int, zero_point: int) -> dict[str,
     }
 
 
-_INPUT_TYPE = {"signed": Field(0, 1), "size_log2": Field(2, 2), "bricked": Field(6, 2)}
-_OUTPUT_TYPE = _INPUT_TYPE | {"size_log2": Field(1, 2), "global_scale": Field(8, 1)}
+_POOLING = ("MAX", "AVERAGE", "REDUCE_SUM")
+_ELEMENTWISE = ("MUL", "ADD", "SUB", "MIN", "MAX", "LRELU", "ABS", "CLZ", "SHR", "SHL")
+UNARY_MODES = frozenset({"LRELU", "ABS", "CLZ", "NOT"})
+_SIZES = (1, 2, 4, 8)
+_INPUT_TYPE = {"signed": Field(0, 1), "size": _choice(2, 2, _SIZES), "bricked": _choice(6, 2, (False, True))}
+_OUTPUT_TYPE = _INPUT_TYPE | {"size": _choice(1, 2, _SIZES), "global_scale": Field(8, 1)}
 _DMA_REGION = {"region": Field(0, 3), "internal": Field(8, 1)}
 _DMA_DIMENSIONS = Field(9, 2, minimum=1)
 _SHIFT = Field(_PARAMETER, 6)
@@ -57,9 +88,7 @@ _SHIFT = Field(_PARAMETER, 6)
 _COMMON = {
     "OP_STOP": _number(0x00),
     "OP_IRQ": _number(0x01),
-    "OP_DEPTHWISE": _number(0x03, 0),
-    "OP_POOL": _number(0x05, 3),
-    "OP_ELEMENTWISE": _number(0x06, 6),
+    "OP_DEPTHWISE": _operation(0x03, 0, [""]),
     "OP_DMA_START": _number(0x10, 0),
     "OP_DMA_WAIT": _number(0x11, 2),
     "OP_KERNEL_WAIT": _number(0x12, 2),
@@ -72,7 +101,7 @@ _COMMON = {
     "IFM_PAD_RIGHT": _number(0x102, 8),
     "IFM_PAD_BOTTOM": _number(0x103, 8),
     "IFM_DEPTH": _size(0x104),
-    "IFM_UPSCALE": _number(0x107, 2),
+    "IFM_UPSCALE": _fields(0x107, value=_choice(0, 2, list(Upscale))),
     "OFM_WIDTH": _size(0x111),
     "OFM_HEIGHT": _size(0x112),
     "OFM_DEPTH": _size(0x113),
@@ -104,12 +133,19 @@ _COMMON = {
     "DMA0_SIZE1": _number(0x133),
 }
 
-U55_FIRST_TABLE = 16  # the ACTIVATION function that selects table slot 0
+_U55_ROUNDING = _choice(14, 2, (Rounding.DOUBLE, Rounding.TRUNCATE, Rounding.NATURAL))
+_U55_FUNCTIONS = {0: ("", 0), 3: ("TANH", 0), 4: ("SIGMOID", 0)} | {16 + n: ("TABLE", n) for n in range(8)}
+_U55_FORCED_TYPES = {0: None, 2: (1, False), 3: (1, True), 5: (2, True)}  # bytes, signed
+
 U55_REGISTERS = _COMMON | {
-    "OP_CONV": _number(0x02, 0),
-    "IFM_PRECISION": _fields(0x105, _INPUT_TYPE, scaled_operand=Field(8, 2), rounding=Field(14, 2)),
+    "OP_CONV": _operation(0x02, 0, [""]),
+    "OP_POOL": _operation(0x05, 3, _POOLING),
+    "OP_ELEMENTWISE": _operation(0x06, 6, _ELEMENTWISE),
+    "IFM_PRECISION": _fields(
+        0x105, _INPUT_TYPE, scaled_operand=_choice(8, 2, (None, "A", "B")), rounding=_U55_ROUNDING
+    ),
     "IFM2_PRECISION": _fields(0x185, _INPUT_TYPE),
-    "OFM_PRECISION": _fields(0x114, _OUTPUT_TYPE, rounding=Field(14, 2)),
+    "OFM_PRECISION": _fields(0x114, _OUTPUT_TYPE, rounding=_U55_ROUNDING),
     "IFM2_BROADCAST": _fields(
         0x180, height=Field(0, 1), width=Field(1, 1), depth=Field(2, 1), swap=Field(6, 1), scalar=Field(7, 1)
     ),
@@ -120,8 +156,10 @@ U55_REGISTERS = _COMMON | {
     "IFM_IB_END": _number(0x10D, 6),
     "IFM2_IB_START": _number(0x18D, 6),
     "AB_START": _number(0x12D, 6),
-    "ACC_FORMAT": _fields(0x124, format=Field(0, 2)),
-    "ACTIVATION": _fields(0x125, function=Field(0, 5), clip_range=Field(12, 3)),
+    "ACC_FORMAT": _fields(0x124, bits=_choice(0, 2, (32, 40, 16))),
+    "ACTIVATION": _fields(
+        0x125, function=_choice(0, 5, _U55_FUNCTIONS), forced_type=_choice(12, 3, _U55_FORCED_TYPES)
+    ),
     "BLOCKDEP": _number(0x12F, 2),
     "OFM_SCALE": _fields(LONG | 0x24, multiplier=Field(0, 32), shift=_SHIFT),
     "OPA_SCALE": _fields(LONG | 0x25, multiplier=Field(0, 32), shift=_SHIFT),
@@ -136,7 +174,27 @@ U55_REGISTERS = _COMMON | {
     "DMA0_SKIP1": _stride(0x34),
 }
 
-_STORAGE = Field(14, 2)
+_STORAGE = _choice(14, 2, (Storage.MEMORY, None, Storage.CHAINED, Storage.SCALAR))  # None: three tiles by one
+_TRANSPOSES = {0: (0, 1, 2), 1: (1, 0, 2), 2: (0, 2, 1), 3: (1, 2, 0), 6: (2, 0, 1), 7: (2, 1, 0)}
+_MICRO_BLOCKS = ((1, 1), (1, 2), (1, 4), (2, 2), (2, 4), (4, 4))  # rows and columns
+_U85_FUNCTIONS = {
+    0: None,
+    1: U85Function("TABLE", 1, 1, signed=False),
+    4: U85Function("TABLE", 1, 1),
+    5: U85Function("TABLE", 1, 2),
+    7: U85Function("TABLE", 1, 4),
+    8: U85Function("TABLE", 2, 2),
+    9: U85Function("TABLE", 2, 4),
+    10: U85Function("TANH", 2, 2),
+    11: U85Function("SIGMOID", 2, 2),
+}
+_U85_ELEMENTWISE = (
+    dict(enumerate((*_ELEMENTWISE, "LSR", "DIV")))
+    | dict(enumerate(("CMP_EQ", "CMP_NE", "CMP_GE", "CMP_GT"), 16))
+    | dict(enumerate(("AND", "OR", "XOR", "NOT"), 33))
+    | {42: "AND_NOT"}
+)
+_INPUT_ROUNDING = _choice(_PARAMETER + 13, 1, (Rounding.DOUBLE, Rounding.NATURAL))
 _BROADCAST = {"height": Field(0, 1), "width": Field(1, 1), "depth": Field(2, 1), "scalar": Field(3, 1)}
 _SCALE = {"multiplier": Field(0, 31), "shift": _SHIFT, "double_round": Field(_PARAMETER + 6, 5)}
 _RESIZE_STEP = {
@@ -147,13 +205,19 @@ _RESIZE_STEP = {
 }
 
 U85_REGISTERS = _COMMON | {
-    "OP_CONV": _number(0x02, 1),
-    "OP_RESIZE": _number(0x07, 2),
+    "OP_CONV": _operation(0x02, 1, ("", "IFM2_WEIGHTS")),
+    "OP_POOL": _operation(0x05, 3, (*_POOLING, "SUM", "NONE", "MIN", "ARGMAX_X", "ARGMAX_Y")),
+    "OP_ELEMENTWISE": _operation(0x06, 6, _U85_ELEMENTWISE),
+    "OP_RESIZE": _operation(0x07, 2, ("BILINEAR", "REPLICATE", "NEAREST")),
     "OP_BRANCH": _fields(LONG | 0x100, target=Field(0, 32), conditional=Field(_PARAMETER, 1)),
     "IFM_PRECISION": _fields(0x105, _INPUT_TYPE, storage=_STORAGE),
     "IFM2_PRECISION": _fields(0x185, _INPUT_TYPE, storage=_STORAGE),
     "OFM_PRECISION": _fields(
-        0x114, _OUTPUT_TYPE, reverse=Field(9, 2), transpose=Field(11, 3), storage=_STORAGE
+        0x114,
+        _OUTPUT_TYPE,
+        reverse=_choice(9, 2, (None, 0, 1, 2)),
+        transpose=_choice(11, 3, _TRANSPOSES),
+        storage=_STORAGE,
     ),
     "IFM_BROADCAST": _fields(0x108, _BROADCAST),
     "IFM2_BROADCAST": _fields(0x180, _BROADCAST),
@@ -162,13 +226,19 @@ U85_REGISTERS = _COMMON | {
     "OFM_BLK_HEIGHT": _size(0x116, 7),
     "OFM_BLK_DEPTH": _size(0x117, 10),
     "ACC_FORMAT": _fields(
-        0x124, format=Field(0, 2), source=Field(4, 2), no_output=Field(6, 1), micro_block=Field(8, 3)
+        0x124,
+        bits=_choice(0, 2, (32, 48)),
+        source=_choice(4, 2, list(AccumulatorSource)),
+        no_output=Field(6, 1),
+        micro_block=_choice(8, 3, _MICRO_BLOCKS),
     ),
-    "ACTIVATION": _fields(0x125, function=Field(0, 5), table=Field(5, 3), no_clip=Field(12, 1)),
+    "ACTIVATION": _fields(
+        0x125, function=_choice(0, 5, _U85_FUNCTIONS), table=Field(5, 3), no_clip=Field(12, 1)
+    ),
     "BLOCKDEP": _number(0x12F, 3),
-    "OFM_SCALE": _fields(LONG | 0x24, _SCALE, rounding=Field(_PARAMETER + 13, 3)),
-    "IFM_SCALE": _fields(LONG | 0x25, _SCALE, rounding=Field(_PARAMETER + 13, 1)),
-    "IFM2_SCALE": _fields(LONG | 0x26, _SCALE, rounding=Field(_PARAMETER + 13, 1)),
+    "OFM_SCALE": _fields(LONG | 0x24, _SCALE, rounding=_choice(_PARAMETER + 13, 3, list(Rounding))),
+    "IFM_SCALE": _fields(LONG | 0x25, _SCALE, rounding=_INPUT_ROUNDING),
+    "IFM2_SCALE": _fields(LONG | 0x26, _SCALE, rounding=_INPUT_ROUNDING),
     "WEIGHT_FORMAT": _fields(0x12E, fast=Field(0, 1), sparse=Field(4, 1)),
     "WEIGHT2_BASE": _address(0x92),
     "WEIGHT2_LENGTH": _length(0x93),
@@ -192,29 +262,8 @@ U85_REGISTERS = _COMMON | {
     "DMA0_IDX_SKIP1": _stride(0x39),
 }
 
-REGISTERS: dict[Family, dict[str, Register]] = {
+REGISTERS: dict[FamilyName, dict[str, Register]] = {
     "u55": U55_REGISTERS,
     "u65": U55_REGISTERS,
     "u85": U85_REGISTERS,
 }
-
-# What the parameter of each operation selects.
-_POOLING = ("MAX", "AVERAGE", "REDUCE_SUM")
-_ELEMENTWISE = ("MUL", "ADD", "SUB", "MIN", "MAX", "LRELU", "ABS", "CLZ", "SHR", "SHL")
-U55_MODES = {
-    "OP_CONV": {0: ""},
-    "OP_DEPTHWISE": {0: ""},
-    "OP_POOL": dict(enumerate(_POOLING)),
-    "OP_ELEMENTWISE": dict(enumerate(_ELEMENTWISE)),
-}
-U85_MODES = {
-    "OP_CONV": {0: "", 1: "IFM2_WEIGHTS"},
-    "OP_DEPTHWISE": {0: ""},
-    "OP_POOL": dict(enumerate((*_POOLING, "SUM", "NONE", "MIN", "ARGMAX_X", "ARGMAX_Y"))),
-    "OP_ELEMENTWISE": dict(enumerate((*_ELEMENTWISE, "LSR", "DIV")))
-    | dict(enumerate(("CMP_EQ", "CMP_NE", "CMP_GE", "CMP_GT"), 16))
-    | dict(enumerate(("AND", "OR", "XOR", "NOT"), 33))
-    | {42: "AND_NOT"},
-    "OP_RESIZE": dict(enumerate(("BILINEAR", "REPLICATE", "NEAREST"))),
-}
-UNARY_MODES = frozenset({"LRELU", "ABS", "CLZ", "NOT"})

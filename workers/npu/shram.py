@@ -4,14 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.npu.accelerators import BANK_SIZE, TABLE_MEMORY_SIZE, Accelerator, Shape
+from workers.npu.accelerators import BANK_SIZE, TABLE_MEMORY_SIZE, Accelerator
 from workers.npu.commands import Upscale
 from workers.npu.rounding import Numbers, ceil_divide, round_up
 from workers.npu.workload import SUB_KERNEL, Block, Workload
 
 OUTPUT_BANKS = 2  # the first banks, which the output stage keeps
-LARGEST_BLOCK = Shape(32, 64, 128)
-SPLIT_DEPTH = 16  # a block that splits the output's channels is a multiple of this deep
 
 
 class ShramLayout(NamedTuple):
@@ -22,7 +20,7 @@ class ShramLayout(NamedTuple):
 
 
 def shram_layout(work: Workload, block: Block, accelerator: Accelerator) -> ShramLayout:
-    """For one workload, and any number of blocks."""
+    """The layout of SHRAM for one workload, and any number of blocks."""
     reserves_tables = work.has_table or not accelerator.tables_share_banks
     top = accelerator.banks - (TABLE_MEMORY_SIZE // BANK_SIZE if reserves_tables else 0)
     inputs = _input_banks(work, block, accelerator)

@@ -15,6 +15,7 @@ from workers.npu.rounding import Numbers, ceil_divide, round_up
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 SUB_KERNEL = 8  # larger windows are worked through in pieces of this size
+SPLIT_DEPTH = 16  # a block that splits the output's channels is a multiple of this deep
 _STEP_CYCLES = 4  # for each micro-block of area
 
 # Cycles that the output stage spends on an element, on 32, 64, 128, 256 and 512 MACs. They are Arm's figures.

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from workers.npu.accelerators import Accelerator
-
-CONSTANTS, ARENA, CACHE = 0, 1, 2  # the regions of an ethos-u operator
+from workers.npu.commands import ARENA, CACHE, CONSTANTS
 
 
 class Bus(NamedTuple):

@@ -3,9 +3,9 @@
 from collections import deque
 from dataclasses import dataclass
 
-from workers.npu.commands import INTERNAL
+from workers.npu.commands import CONSTANTS, INTERNAL
 from workers.npu.cost.kernels import Cost
-from workers.npu.cost.system import CONSTANTS, System
+from workers.npu.cost.system import System
 
 # Arm publishes no cost for starting an operation. A choice of schedule must hold across the range.
 START_CYCLES = 32

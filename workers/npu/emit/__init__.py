@@ -1,1 +1,1 @@
-"""Kernels and DMAs to the command words of a U55 or U65, with the waits that they need."""
+"""Kernels and DMAs to command words, with the waits that they need. A `Family` puts these parts together."""

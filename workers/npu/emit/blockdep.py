@@ -18,7 +18,7 @@ from workers.npu.rounding import ceil_divide
 from workers.npu.workload import input_block_depth
 
 _Interval = tuple[int, int]
-_Box = tuple[_Interval, _Interval, _Interval]  # rows, columns, channels
+_Job = tuple[_Interval, _Interval, _Interval]  # rows, columns, channels
 
 
 class Backing(NamedTuple):
@@ -29,7 +29,7 @@ class Backing(NamedTuple):
 
 
 def blockdep(previous: Kernel, kernel: Kernel, backings: Sequence[Backing], accelerator: Accelerator) -> int:
-    """`backings` has one entry for each of the kernel's inputs."""
+    """The highest safe BLOCKDEP. `backings` has one entry for each of the kernel's inputs."""
     loses_table = accelerator.tables_share_banks and previous.table and not kernel.table
     if loses_table or not runs_in_address_order(previous.ofm):
         return 0
@@ -44,7 +44,7 @@ def blockdep(previous: Kernel, kernel: Kernel, backings: Sequence[Backing], acce
     return lowest
 
 
-class _Reader(NamedTuple):
+class _JobInputs(NamedTuple):
     """All that decides which part of an input each job of a kernel reads."""
 
     source: FeatureMap
@@ -60,19 +60,19 @@ def _against(previous: Kernel, kernel: Kernel, source: FeatureMap, most: int) ->
         return 0
     origin = previous.ofm.bases[0]
     job_depth = input_block_depth(kernel) or kernel.block.depth
-    reader = _Reader(_measured_from(origin, source), kernel.shape, kernel.block, kernel.window, job_depth)
+    reader = _JobInputs(_measured_from(origin, source), kernel.shape, kernel.block, kernel.window, job_depth)
     return _first_meeting(_measured_from(origin, previous.ofm), previous.block, reader, most)
 
 
 def _measured_from(origin: int, feature_map: FeatureMap) -> FeatureMap:
-    """So that the stripes of a cascade, which repeat at other addresses, share their answers."""
+    """The feature map with relative addresses, so that the stripes of a cascade share their answers."""
     top, _, bottom, _ = feature_map.bases
     wraps = feature_map.height0 < feature_map.shape.height
     return replace(feature_map, bases=(top - origin, 0, (bottom - origin) * wraps, 0))
 
 
 @lru_cache(maxsize=1 << 14)
-def _first_meeting(output: FeatureMap, block: Shape, reader: _Reader, most: int) -> int:
+def _first_meeting(output: FeatureMap, block: Shape, reader: _JobInputs, most: int) -> int:
     last_first = [_steps(size, step)[::-1] for size, step in zip(output.shape, block, strict=True)]
     written = _jobs(last_first, most)
     lowest = most
@@ -99,17 +99,17 @@ def _steps(size: int, step: int) -> list[_Interval]:
     return [(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def _jobs(axes: Sequence[list[_Interval]], count: int) -> list[_Box]:
+def _jobs(axes: Sequence[list[_Interval]], count: int) -> list[_Job]:
     return list(islice(product(axes[0][:count], axes[1][:count], axes[2][:count]), count))
 
 
-def _abutting_tiles(reader: _Reader) -> list[list[_Interval]]:
+def _abutting_tiles(reader: _JobInputs) -> list[list[_Interval]]:
     """Arm's approximation, which leaves out padding, upscaling and the overlap of windows."""
     tile = (*reader.window.reach(reader.block.height, reader.block.width), reader.job_depth)
     return list(map(_steps, reader.source.shape, tile))
 
 
-def _true_windows(reader: _Reader) -> list[list[_Interval]]:
+def _true_windows(reader: _JobInputs) -> list[list[_Interval]]:
     window, stored = reader.window, reader.source.shape
     scale = 2 if window.upscale else 1
 
@@ -125,8 +125,8 @@ def _true_windows(reader: _Reader) -> list[list[_Interval]]:
     ]
 
 
-def _boxes_meet(first: FeatureMap, first_box: _Box, second: FeatureMap, second_box: _Box) -> bool:
-    """For two feature maps of one layout."""
+def _boxes_meet(first: FeatureMap, first_box: _Job, second: FeatureMap, second_box: _Job) -> bool:
+    """Whether boxes in two feature maps of one layout share a byte."""
     if first.bricked:
         strides = (first.stride_y, first.stride_c, first.stride_x)
     else:
@@ -138,7 +138,7 @@ def _boxes_meet(first: FeatureMap, first_box: _Box, second: FeatureMap, second_b
     )
 
 
-def _pieces(feature_map: FeatureMap, box: _Box) -> list[tuple[int, tuple[int, ...]]]:
+def _pieces(feature_map: FeatureMap, box: _Job) -> list[tuple[int, tuple[int, ...]]]:
     """The address and extents of the box in each tile. Bricks count whole."""
     (top, bottom), (left, right), (front, back) = box
     if feature_map.bricked:

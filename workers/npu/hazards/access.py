@@ -8,12 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.npu.accelerators import Shape
-from workers.npu.commands import BRICK, Dma, DmaSide, FeatureMap, Span
+from workers.npu.commands import BRICK, INDEX_SIZE, Dma, DmaSide, FeatureMap, Span
 
 Bytes = NDArray[np.uint8]
 Axis = tuple[int, int]  # a count, and a stride in bytes
-
-_INDEX_SIZE = 4
 
 
 class Access(NamedTuple):
@@ -112,7 +110,7 @@ def index_accesses(dma: Dma) -> list[Access]:
         return []
     planes, runs = dma.counts
     return [
-        _access(dma.index.region, dma.index.address, runs * _INDEX_SIZE, ((planes, dma.index.plane_stride),))
+        _access(dma.index.region, dma.index.address, runs * INDEX_SIZE, ((planes, dma.index.plane_stride),))
     ]
 
 

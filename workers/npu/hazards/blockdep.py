@@ -10,9 +10,8 @@ from itertools import islice
 from workers.npu.accelerators import Accelerator, Shape
 from workers.npu.commands import FeatureMap, Kernel, Kind
 from workers.npu.hazards.access import Access, Box, map_accesses, overlap
-from workers.npu.hazards.buffers import input_block_depth, sums_channels
+from workers.npu.hazards.buffers import channels_in_a_job, sums_channels
 from workers.npu.hazards.operation import kernel_writes
-from workers.npu.weights.order import WeightLayout
 
 
 def blockdep_faults(previous: Kernel, kernel: Kernel, accelerator: Accelerator) -> Iterator[str]:
@@ -81,10 +80,7 @@ def _depth_slices(kernel: Kernel, window: Box, accelerator: Accelerator) -> Iter
     if not sums_channels(kernel):
         yield window
         return
-    if accelerator.family == "u85":
-        depth = WeightLayout.of(kernel, accelerator).input_block
-    else:
-        depth = input_block_depth(kernel)
+    depth = channels_in_a_job(kernel, accelerator)
     for front in range(0, kernel.ifm.shape.depth, depth):
         yield Box(window.top, window.left, front, window.shape._replace(depth=depth))
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from workers.npu.accelerators import BANK_SIZE, Accelerator, Shape
 from workers.npu.commands import BRICK, Kernel, Kind, Storage, Upscale
 from workers.npu.rounding import round_up
+from workers.npu.weights.order import WeightLayout
 
 _RESERVED_BANKS = 2
 _SUB_KERNEL = 8
@@ -31,44 +34,51 @@ def sums_channels(kernel: Kernel) -> bool:
     return kernel.kind is Kind.CONV or kernel.mode == "REDUCE_SUM"
 
 
-def input_block_depth(kernel: Kernel) -> int:
-    """The channels that U55 and U65 load at a time."""
+def channels_in_a_job(kernel: Kernel, accelerator: Accelerator) -> int:
+    """The input channels that are loaded at a time. Where they are summed, the weights' order shows it."""
     if not sums_channels(kernel):
         return kernel.block.depth
-    if kernel.ifm.element_size == 2:
-        return int(round_up(min(kernel.ifm.shape.depth, 16), 4))
-    return int(round_up(min(kernel.ifm.shape.depth, 16 if kernel.weight_format.part_kernel else 32), 8))
+    return 32 if kernel.ifm.element_size == 4 else WeightLayout.of(kernel, accelerator).input_block
 
 
 def _shram_needs(kernel: Kernel, accelerator: Accelerator) -> Iterator[tuple[str, int, int]]:
     """Each use of SHRAM, the banks that it needs, and the banks that it is given."""
-    registers = kernel.registers
+    assert kernel.shram
+    split = kernel.shram
     uses_table_banks = accelerator.tables_share_banks and not kernel.table
     top = accelerator.banks if uses_table_banks else accelerator.table_address // BANK_SIZE
-    input_end, inputs = min(registers["IFM_IB_END"], top), _input_banks(kernel, accelerator)
+    input_end, inputs = min(split.input_end, top), _input_banks(kernel, accelerator)
     if kernel.kind is not Kind.ELEMENTWISE:
-        start = registers["AB_START"]
+        start = split.accumulator_start
         yield "the input blocks", inputs, min(input_end, start) - _RESERVED_BANKS
         yield "the accumulators", _accumulator_banks(kernel, accelerator), top - max(start, input_end)
     elif kernel.ifm2 and kernel.ifm2.storage is Storage.MEMORY:
-        yield "the first input's blocks", inputs, registers["IFM2_IB_START"] - _RESERVED_BANKS
-        yield "the second input's blocks", inputs, input_end - registers["IFM2_IB_START"]
+        yield "the first input's blocks", inputs, split.second_input_start - _RESERVED_BANKS
+        yield "the second input's blocks", inputs, input_end - split.second_input_start
     else:
         yield "the input blocks", inputs, input_end - _RESERVED_BANKS
 
 
 def _input_banks(kernel: Kernel, accelerator: Accelerator) -> int:
-    window, block, micro_block = kernel.window, kernel.block, kernel.micro_block
+    (rows, columns), size = _loaded_pixels(kernel), kernel.ifm.element_size
+    channels = channels_in_a_job(kernel, accelerator)
+    if sums_channels(kernel):
+        channels = min(channels, kernel.ifm.shape.depth)
+    pixels = round_up(rows, kernel.micro_block.height) * round_up(columns, kernel.micro_block.width)
+    word = 32 if size == 4 and sums_channels(kernel) else 8  # bytes that a pixel's channels are padded to
+    return _banks(pixels * round_up(channels * size, word), accelerator.ifm_granule * (2 if size == 4 else 1))
 
-    def side(outputs: int, stride: int, taps: int, unit: int) -> int:
-        size = (outputs - 1) * stride + min(taps, _SUB_KERNEL) + (window.upscale is Upscale.NEAREST)
-        return int(round_up((size + 1) // 2 if window.upscale else size, unit))
 
-    height = side(block.height, window.stride_y, window.height, micro_block.height)
-    width = side(block.width, window.stride_x, window.width, micro_block.width)
-    size = kernel.ifm.element_size
-    granule = accelerator.ifm_granule * (2 if size == 4 else 1)
-    return _banks(height * width * round_up(input_block_depth(kernel) * size, 8), granule)
+def _loaded_pixels(kernel: Kernel) -> tuple[int, int]:
+    """The stored rows and columns that one block reads for one sub-kernel, where it lies worst."""
+    window = kernel.window
+    piece = replace(window, height=min(window.height, _SUB_KERNEL), width=min(window.width, _SUB_KERNEL))
+    rows, columns = piece.reach(kernel.block.height, kernel.block.width)
+    if window.upscale is Upscale.NEAREST:  # the block may start on the second copy of a pixel
+        return 1 + rows // 2, 1 + columns // 2
+    if window.upscale is Upscale.ZEROS:  # only the even positions are stored
+        return len(range(0, rows, 2)), len(range(0, columns, 2))
+    return rows, columns
 
 
 def _accumulator_banks(kernel: Kernel, accelerator: Accelerator) -> int:

@@ -5,12 +5,12 @@ from itertools import product
 import numpy as np
 
 from workers.npu.accelerators import Shape
-from workers.npu.commands import Kernel
-from workers.npu.cost.kernels import Site, Streams, estimate
-from workers.npu.cost.system import ARENA, CONSTANTS, System
-from workers.npu.rounding import Numbers, ceil_divide, round_up
-from workers.npu.shram import LARGEST_BLOCK, SPLIT_DEPTH, shram_layout
-from workers.npu.workload import Block, Workload, workload_of
+from workers.npu.commands import ARENA, CONSTANTS, Kernel
+from workers.npu.cost.kernels import Site, Streams
+from workers.npu.cost.system import System
+from workers.npu.families import family_of
+from workers.npu.rounding import Numbers, ceil_divide
+from workers.npu.workload import Block, Workload
 from workers.pipeline.cascade.options import DEFAULT_SEARCH, SearchOptions
 
 BlockRecord = tuple[Shape, ...]
@@ -19,12 +19,12 @@ BlockRecords = dict[Workload, BlockRecord]
 
 def signature_of(kernel: Kernel, system: System) -> Workload:
     """All that a layer's record depends on, beside the hardware. Its weights' values are no part of it."""
-    return workload_of(kernel, system.accelerator)._replace(padded_rows=0, padded_columns=0)
+    return family_of(system.accelerator).workload([kernel])._replace(padded_rows=0, padded_columns=0)
 
 
 def tune_blocks(layer: Workload, system: System, options: SearchOptions = DEFAULT_SEARCH) -> BlockRecord:
     """Price every valid block for each kind of stripe and placement, and keep the winners."""
-    blocks = valid_blocks(layer, system)
+    blocks = family_of(system.accelerator).valid_blocks(layer)
     heights = np.array(sorted({layer.height, *(h for h in options.sampled_heights if h < layer.height)}))
     stripes = layer._replace(height=heights[:, None])
     fast, constants = system.port_of(system.fast_region), system.port_of(CONSTANTS)
@@ -55,26 +55,6 @@ def _sampled_sites(layer: Workload, system: System) -> set[tuple[Site, Site, Sit
     return sites
 
 
-def valid_blocks(layer: Workload, system: System) -> Block:
-    """The blocks that fit in SHRAM, less those that cut the layer into as many pieces as a smaller one."""
-    unit = system.accelerator.micro_block
-
-    def even_cuts(size: int, step: int, largest: int) -> Numbers:
-        extents = round_up(ceil_divide(size, np.arange(1, size + 1)), step)
-        regular = 2 ** np.arange(1, 7)
-        extents = np.union1d(extents, regular[(regular % step == 0) & (regular < size)])
-        return extents[extents <= largest]
-
-    low = np.arange(unit.height, min(layer.height, 4) + 1, unit.height)
-    heights = np.union1d(low, even_cuts(layer.height, unit.height, LARGEST_BLOCK.height))
-    widths = even_cuts(layer.width, unit.width, LARGEST_BLOCK.width)
-    depths = np.append(np.arange(SPLIT_DEPTH, layer.depth, SPLIT_DEPTH), round_up(layer.depth, unit.depth))
-    grid = np.meshgrid(heights, widths, depths[depths <= LARGEST_BLOCK.depth], indexing="ij")
-    blocks = Block(*(axis.ravel() for axis in grid))
-    fits = shram_layout(layer, blocks, system.accelerator).fits
-    return Block(*(axis[fits] for axis in blocks))
-
-
 def planned_cycles(
     work: Workload,
     blocks: Block,
@@ -85,8 +65,9 @@ def planned_cycles(
     options: SearchOptions,
 ) -> tuple[Numbers, Numbers]:
     """What a kernel is likely to add to a stream, and for how much of that it holds the constants' port."""
-    blocks = clipped(blocks, work.height, system)
-    cost = estimate(work, blocks, sites, streams, system)
+    family = family_of(system.accelerator)
+    blocks = family.clipped(blocks, work.height, work)
+    cost = family.cost(work, blocks, sites, streams, system)
     tiles = ceil_divide(work.height, blocks.height) * ceil_divide(work.width, blocks.width)
     hidden = np.minimum(tiles - 1, system.accelerator.max_blockdep) * cost.period
     gap = np.maximum(cost.head + cost.tail - hidden, (cost.head + cost.tail) * options.exposed_share)
@@ -100,10 +81,3 @@ def planned_cycles(
 def contention(cycles: Numbers, port_cycles: Numbers, options: SearchOptions) -> Numbers:
     """What a kernel that could hide its use of the constants' port loses by sharing that with prefetches."""
     return options.contention * np.minimum(port_cycles, cycles - port_cycles)
-
-
-def clipped(block: Block, rows: Numbers, system: System) -> Block:
-    """The block, no taller than a stripe of that many rows needs."""
-    return block._replace(
-        height=np.minimum(block.height, round_up(rows, system.accelerator.micro_block.height))
-    )

@@ -8,8 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from workers.npu.accelerators import TABLE_MEMORY_SIZE
-from workers.npu.commands import Span
-from workers.npu.cost.system import CONSTANTS
+from workers.npu.commands import CONSTANTS, Span
 from workers.npu.rounding import Numbers
 from workers.pipeline.cascade.groups import Extension, Overwrite
 from workers.pipeline.cascade.pricing import Portion, Pricer

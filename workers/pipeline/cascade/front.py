@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from workers.npu.cost.system import ARENA, CACHE
+from workers.npu.commands import ARENA, CACHE
 from workers.npu.rounding import round_up
 from workers.pipeline.cascade.plans import Planner
 from workers.pipeline.cascade.pricing import Pricer

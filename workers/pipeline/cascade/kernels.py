@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from workers.npu.commands import BRICK, FeatureMap, Kernel
-from workers.npu.emit.blockdep import Backing, blockdep
+from workers.npu.emit.blockdep import Backing
+from workers.npu.families import family_of
 from workers.pipeline.cascade.rolling import Ring, Slots
 from workers.pipeline.cascade.steps import Step, StepSequence
 from workers.pipeline.cascade.storage import TensorStorage
@@ -26,7 +27,7 @@ def kernels_of(sequence: StepSequence, addresses: dict[int, int], program: Progr
                 Backing(0 if tensor == CONSTANT else sequence.storage[tensor].size, tensor == written)
                 for tensor in step.part.tensors[:-1]
             ]
-            dependency = blockdep(kernels[position - 1], kernel, backings, program.accelerator)
+            dependency = family_of(program.accelerator).blockdep(kernels[position - 1], kernel, backings)
         kernels[position] = replace(kernel, blockdep=dependency)
         written = step.part.tensors[-1]
     return kernels
@@ -40,7 +41,7 @@ def _kernel(step: Step, storage: list[TensorStorage], addresses: dict[int, int],
         else _placed(view, program.tensors[tensor], storage[tensor], addresses[tensor])
         for tensor, view in zip(step.part.tensors, (*kernel.inputs, kernel.ofm), strict=True)
     ]
-    return replace(with_views(kernel, views), block=step.block)
+    return family_of(program.accelerator).with_block(with_views(kernel, views), step.block)
 
 
 def _placed(view: FeatureMap, buffer: Buffer, storage: TensorStorage, address: int) -> FeatureMap:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.npu.accelerators import Shape
+from workers.npu.commands import CONSTANTS
 from workers.npu.cost.kernels import Cost, Site, Streams
-from workers.npu.cost.system import CONSTANTS, System
+from workers.npu.cost.system import System
+from workers.npu.families import Family, family_of
 from workers.npu.rounding import Numbers
-from workers.npu.shram import SPLIT_DEPTH
-from workers.npu.workload import Block, Workload
+from workers.npu.workload import SPLIT_DEPTH, Block, Workload
 from workers.pipeline.cascade.blocks import (
     BlockRecords,
-    clipped,
     planned_cycles,
     signature_of,
 )
@@ -43,10 +43,16 @@ class Prices:
     """The prices of all the portions of one layer, with its tensors in one placement."""
 
     def __init__(
-        self, portions: list[Portion], blocks: Block, cycles: Numbers, port: Numbers, system: System
+        self,
+        portions: list[Portion],
+        blocks: Block,
+        cycles: Numbers,
+        port: Numbers,
+        layer: Workload,
+        family: Family,
     ) -> None:
         self._rows = {portion: row for row, portion in enumerate(portions)}
-        self._blocks, self._cycles, self._system = blocks, cycles, system
+        self._blocks, self._cycles, self._layer, self._family = blocks, cycles, layer, family
         best = np.arange(len(portions)), cycles.argmin(axis=1)
         self.of = dict(zip(portions, map(Price, cycles[best].tolist(), port[best].tolist()), strict=True))
         self._chosen: dict[tuple[Portion, int | None], Shape] = {}
@@ -58,7 +64,9 @@ class Prices:
             index = (
                 cycles if depth is None else np.where(self._blocks.depth == depth, cycles, np.inf)
             ).argmin()
-            block = clipped(Block(*(axis[index] for axis in self._blocks)), portion.rows, self._system)
+            block = self._family.clipped(
+                Block(*(axis[index] for axis in self._blocks)), portion.rows, self._layer
+            )
             self._chosen[portion, depth] = Shape(*map(int, block))
         return self._chosen[portion, depth]
 
@@ -156,4 +164,11 @@ class Pricer:
             # Every user must read the same encoding, wherever its tensors lie.
             nearest = blocks.depth[np.abs(blocks.depth - part.kernel.block.depth).argmin()]
             allowed = allowed & (blocks.depth == nearest)
-        return Prices(portions, blocks, np.where(allowed, cycles, np.inf), busy, self.system)
+        return Prices(
+            portions,
+            blocks,
+            np.where(allowed, cycles, np.inf),
+            busy,
+            layer,
+            family_of(self.system.accelerator),
+        )

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from workers.npu.commands import Kernel
-from workers.npu.cost.system import ARENA
+from workers.npu.commands import ARENA, Kernel
 from workers.npu.weights.codec import WeightReader
 from workers.pipeline.cascade.memory.memory_map import MemoryMap, buffers_of
 from workers.pipeline.cascade.pricing import Pricer

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.npu.cost.system import CONSTANTS
+from workers.npu.commands import CONSTANTS
 from workers.pipeline.cascade.demands import Demand, Plan
 from workers.pipeline.cascade.plans import Planner
 from workers.pipeline.ir.box import Integers

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from workers.npu.commands import BRICK, FeatureMap
+from workers.npu.commands import ARENA, BRICK, CACHE, CONSTANTS, FeatureMap
 from workers.npu.cost.kernels import Site
-from workers.npu.cost.system import ARENA, CACHE, CONSTANTS, System
+from workers.npu.cost.system import System
 from workers.npu.rounding import round_up
 from workers.pipeline.cascade.options import SearchOptions
 from workers.pipeline.cascade.rolling import RollingBuffer, Slots

@@ -7,11 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from workers.npu.commands import Span
-from workers.npu.cost.system import CONSTANTS
+from workers.npu.commands import CONSTANTS, Span
 from workers.npu.memory import read_span
 from workers.npu.rounding import ceil_divide, round_up
-from workers.npu.shram import SPLIT_DEPTH
 from workers.npu.weights.codec import (
     STREAM_ALIGNMENT,
     WeightReader,
@@ -19,6 +17,7 @@ from workers.npu.weights.codec import (
     encode_weight_streams,
 )
 from workers.npu.weights.order import WeightLayout
+from workers.npu.workload import SPLIT_DEPTH
 from workers.pipeline.cascade.options import SearchOptions
 from workers.pipeline.ir.box import Range
 from workers.pipeline.ir.parts import Part

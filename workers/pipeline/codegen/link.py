@@ -4,8 +4,7 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from workers.npu.commands import INTERNAL, Dma, DmaSide, FeatureMap, Kernel, Span
-from workers.npu.cost.system import CONSTANTS
+from workers.npu.commands import CONSTANTS, INTERNAL, Dma, DmaSide, FeatureMap, Kernel, Span
 from workers.npu.emit.ranges import bounds
 from workers.pipeline.cascade.schedule import Schedule
 from workers.pipeline.cascade.steps import Step

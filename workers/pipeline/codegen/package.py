@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from workers.npu.cost.system import ARENA, CACHE
+from workers.npu.commands import ARENA, CACHE
 from workers.npu.payload import pack_payload
 from workers.pipeline.formats.tflite.compiled import npu_operators, set_arena_offsets
 from workers.pipeline.formats.tflite.graph import Tensor

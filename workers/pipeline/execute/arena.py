@@ -6,20 +6,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from farm.spec.errors import ModelError
+from workers.npu.commands import ARENA, CACHE, CONSTANTS, INPUTS, OUTPUTS
 from workers.npu.hazards.access import Bytes
 from workers.npu.hazards.layout import ALIGNMENT
 from workers.pipeline.execute.program import Program
 from workers.pipeline.execute.samples import Array
-from workers.pipeline.formats.tflite.compiled import (
-    CONSTANTS,
-    FAST_SCRATCH,
-    INPUTS,
-    OUTPUTS,
-    SCRATCH,
-    NpuOperator,
-    arena_offsets,
-    caches,
-)
+from workers.pipeline.formats.tflite.compiled import NpuOperator, arena_offsets, caches
 from workers.pipeline.formats.tflite.graph import Tensor
 
 MAX_BYTES = 2 << 30  # of all that is not constant
@@ -66,9 +58,9 @@ class Arena:
     @contextmanager
     def regions(self, npu: NpuOperator) -> Iterator[dict[int, Bytes]]:
         """What the operator's stream can address. Operands in separate regions are copied in and out."""
-        regions = {CONSTANTS: self.bytes_of(npu.constants), SCRATCH: self._scratch(npu)}
+        regions = {CONSTANTS: self.bytes_of(npu.constants), ARENA: self._scratch(npu)}
         if npu.has_cache:
-            regions[FAST_SCRATCH] = self.bytes_of(npu.fast_scratch)
+            regions[CACHE] = self.bytes_of(npu.fast_scratch)
         if not self._separate_io:
             yield regions
             return

@@ -7,16 +7,8 @@ from typing import Any
 import numpy as np
 
 from farm.spec.errors import ModelError
-from workers.pipeline.formats.tflite.compiled import (
-    CONSTANTS,
-    FAST_SCRATCH,
-    INPUTS,
-    OUTPUTS,
-    SCRATCH,
-    arena_offsets,
-    is_npu,
-    npu_operators,
-)
+from workers.npu.commands import ARENA, CACHE, CONSTANTS, INPUTS, OUTPUTS
+from workers.pipeline.formats.tflite.compiled import arena_offsets, is_npu, npu_operators
 from workers.pipeline.formats.tflite.graph import Tensor
 from workers.pipeline.formats.tflite.read import read_model
 
@@ -45,14 +37,14 @@ def raw_format(file: bytes) -> bytes:
         "weight_data": bytes(npu.constants.data or b""),
         "weight_region": CONSTANTS,
         "scratch_shape": [npu.scratch.nbytes],
-        "scratch_region": SCRATCH,
+        "scratch_region": ARENA,
         "scratch_size": npu.scratch.nbytes,
         "scratch_fast_shape": [cache_size],
-        "scratch_fast_region": FAST_SCRATCH if npu.has_cache else 0,
+        "scratch_fast_region": CACHE if npu.has_cache else 0,
         "scratch_fast_size": cache_size,
-        **_describe("input", model.main.inputs, INPUTS if separate_io else SCRATCH, offsets),
-        **_describe("output", model.main.outputs, OUTPUTS if separate_io else SCRATCH, offsets),
-        **_describe("variable", variables, SCRATCH, offsets),
+        **_describe("input", model.main.inputs, INPUTS if separate_io else ARENA, offsets),
+        **_describe("output", model.main.outputs, OUTPUTS if separate_io else ARENA, offsets),
+        **_describe("variable", variables, ARENA, offsets),
     }
     archive = io.BytesIO()
     np.savez(archive, **arrays)

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from farm.spec.options import VelaOptions
-from workers.npu.commands import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Span, Storage
-from workers.npu.cost.system import ARENA, CONSTANTS
+from workers.npu.commands import ARENA, BRICK, CONSTANTS, INTERNAL, Dma, FeatureMap, Kernel, Span, Storage
 from workers.npu.decode import decode
 from workers.npu.emit.ranges import bounds
 from workers.npu.relayout import with_nhwc_sums

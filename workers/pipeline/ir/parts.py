@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from workers.npu.commands import FeatureMap, Kernel, Kind, Span, Upscale
+from workers.npu.commands import FeatureMap, Kernel, Kind, Span
 from workers.npu.emit.ranges import bounds, runs_in_address_order
 from workers.pipeline.ir.box import Box, Propagator, Reach
 from workers.pipeline.ir.buffers import address_of
@@ -89,8 +89,7 @@ class Part:
         )
         only_padding = max(window.pad_top, window.pad_bottom) >= window.height
         splits_a_row = window.upscale and (window.pad_top % 2 or window.stride_y > 1)
-        # Arm took transposed convolutions out of cascades because of faults.
-        unprecedented = window.upscale is Upscale.ZEROS or not runs_in_address_order(kernel.ofm)
+        unprecedented = kernel.runs_whole or not runs_in_address_order(kernel.ofm)
         if changes_scale or only_padding or splits_a_row or unprecedented:
             return self.rows
         return min(self.rows, 2 if window.upscale else 1)
@@ -149,7 +148,7 @@ Node = Part | Barrier
 
 def with_views(kernel: Kernel, views: list[FeatureMap]) -> Kernel:
     """The kernel over other inputs in memory and another output, in the order of `Part.views`."""
-    return replace(kernel, ifm=views[0], ifm2=views[1] if len(views) > 2 else kernel.ifm2, ofm=views[-1])
+    return replace(kernel.with_inputs(views[:-1]), ofm=views[-1])
 
 
 def _window(view: FeatureMap, box: Box) -> FeatureMap:

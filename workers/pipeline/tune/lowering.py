@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from farm.spec.target import Target
-from workers.npu.cost.system import ARENA, System
+from workers.npu.commands import ARENA
+from workers.npu.cost.system import System
 from workers.npu.errors import NpuError
 from workers.npu.weights.codec import WeightReader
 from workers.npu.workload import Workload

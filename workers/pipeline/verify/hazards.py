@@ -8,7 +8,7 @@ import numpy as np
 
 from farm.spec.build import Check
 from farm.spec.errors import ModelError
-from workers.npu.commands import Span
+from workers.npu.commands import ARENA, Span
 from workers.npu.errors import NpuError
 from workers.npu.hazards.access import Access, overlap, span_access
 from workers.npu.hazards.check import find_hazards
@@ -17,7 +17,6 @@ from workers.npu.hazards.memory import DEFINED, WRITTEN
 from workers.npu.hazards.operation import stream_writes
 from workers.pipeline.execute.arena import ALIASING_OPERATORS, Arena
 from workers.pipeline.execute.program import Program, Stream, check_from_error, load_program
-from workers.pipeline.formats.tflite.compiled import SCRATCH
 from workers.pipeline.formats.tflite.flow import called_subgraphs
 from workers.pipeline.formats.tflite.graph import Operator, Subgraph, Tensor
 
@@ -129,7 +128,7 @@ def _under_called_subgraphs(
 
 def _places(tensors: list[Tensor], offsets: dict[Tensor, int], origin: int = 0) -> list[Access]:
     planned = (tensor for tensor in tensors if tensor in offsets and tensor.nbytes)
-    return [span_access(Span(SCRATCH, offsets[tensor] - origin, tensor.nbytes)) for tensor in planned]
+    return [span_access(Span(ARENA, offsets[tensor] - origin, tensor.nbytes)) for tensor in planned]
 
 
 def _is_overwritten(tensor: Tensor, arena: Arena) -> bool:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.npu.cost.system import ARENA, System
+from workers.npu.commands import ARENA
+from workers.npu.cost.system import System
 from workers.pipeline.cascade.memory.allocate import live_bytes, peak_of
 from workers.pipeline.cascade.memory.liveness import Life, steady_life, tensor_lives
 from workers.pipeline.cascade.steps import StepSequence

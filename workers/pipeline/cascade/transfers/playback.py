@@ -9,9 +9,8 @@ from itertools import accumulate
 import numpy as np
 from msgspec.structs import replace
 
-from workers.npu.commands import INTERNAL, Span
+from workers.npu.commands import CONSTANTS, INTERNAL, Span
 from workers.npu.cost.kernels import Cost, kernel_costs
-from workers.npu.cost.system import CONSTANTS
 from workers.npu.cost.timeline import Timeline
 from workers.pipeline.cascade.blocks import contention
 from workers.pipeline.cascade.kernels import kernels_of

@@ -14,8 +14,6 @@ from workers.pipeline.formats.tflite.read import read_model
 ETHOS_U = "ethos-u"
 ARENA_PLAN = "OfflineMemoryAllocation"
 UNPLANNED = -1
-# The regions that a command stream addresses. The last two exist only with --separate-io-regions.
-CONSTANTS, SCRATCH, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)
 _PLAN_HEADER = struct.Struct("<3i")  # version, subgraphs, tensors; one offset per tensor follows
 
 

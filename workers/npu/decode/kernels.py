@@ -9,16 +9,16 @@ from typing import Any
 from msgspec.structs import astuple
 
 from workers.npu.accelerators import Shape
-from workers.npu.commands import FeatureMap, Kernel, Kind, Span, Storage, Upscale, WeightFormat, Window
-from workers.npu.decoding.arithmetic import read_arithmetic
-from workers.npu.decoding.state import State
-from workers.npu.decoding.usage import PADDING, Usage, find_usage
+from workers.npu.commands import FeatureMap, Kernel, Kind, ShramSplit, Span, Storage, WeightFormat, Window
+from workers.npu.decode.arithmetic import read_arithmetic
+from workers.npu.decode.state import RegisterState
+from workers.npu.decode.usage import PADDING, RegisterUsage, find_usage
 from workers.npu.errors import NotModelledError, StreamError
-from workers.npu.registers import U55_MODES, U85_MODES
 
 _OPERANDS = ("IFM", "IFM2", "OFM")
 _NOWHERE = (0, 0, 0, 0)
-_U85_MICRO_BLOCKS = ((1, 1), (1, 2), (1, 4), (2, 2), (2, 4), (4, 4))
+_AXES = ("height", "width", "depth")
+_SHRAM = ("IFM_IB_END", "IFM2_IB_START", "AB_START")
 
 _Fields = tuple[Any, ...]  # the trailing fields of a Struct
 _Parsed = tuple[_Fields, _Fields | None, _Fields, _Fields]  # of the IFM, IFM2, OFM and kernel
@@ -27,48 +27,37 @@ _Parsed = tuple[_Fields, _Fields | None, _Fields, _Fields]  # of the IFM, IFM2, 
 class KernelReader:
     """Reads the kernels that have one kind, one mode and one set of registers in use."""
 
-    def __init__(self, state: State, kind: Kind, parameter: int) -> None:
-        mode = (U85_MODES if state.is_u85 else U55_MODES)[kind].get(parameter)
+    def __init__(self, state: RegisterState, kind: Kind) -> None:
+        mode = (state.table[kind].fields["value"].meanings or {}).get(state.values[kind])
         if mode is None:
-            raise StreamError(f"{kind} has the reserved mode {parameter}")
-        self._state, self._kind, self._mode, self._parameter = state, kind, mode, parameter
+            raise StreamError(f"{kind} has the reserved mode {state.values[kind]}")
+        self._state, self._kind, self._mode = state, kind, mode
         self._usage = usage = find_usage(state, kind, mode)
-        bases = {
-            name: [f"{name}_BASE{tile}" for tile in range(4)]
-            for name, storage in usage.storage.items()
-            if storage is Storage.MEMORY
-        }
-        streams = usage.weight_streams + usage.scale_streams
-        self._names = (
-            *usage.settings,
-            *(register for registers in bases.values() for register in registers),
-            *(f"{stream}_{part}" for stream in streams for part in ("BASE", "LENGTH")),
-            "BLOCKDEP",
-        )
-        self._read_values = itemgetter(*self._names)
-        starts = {name: self._names.index(registers[0]) for name, registers in bases.items()}
-        self._bases = [
-            slice(starts[name], starts[name] + 4) if name in starts else None for name in _OPERANDS
+        self._read_settings = itemgetter(*usage.settings)
+        self._read_bases = [
+            itemgetter(*(f"{name}_BASE{tile}" for tile in range(4)))
+            if usage.storage.get(name) is Storage.MEMORY
+            else lambda _: _NOWHERE
+            for name in _OPERANDS
         ]
         self._parsed: dict[tuple[int, ...], _Parsed] = {}
 
     def read(self, offset: int) -> Kernel:
-        values = self._read_values(self._state.values)
-        settings = values[: len(self._usage.settings)]
+        values = self._state.values
+        settings = self._read_settings(values)
         parsed = self._parsed.get(settings)
         if parsed is None:
             parsed = self._parsed[settings] = self._parse(settings)
         ifm, ifm2, ofm, rest = parsed
-        ifm_bases, ifm2_bases, ofm_bases = self._bases
+        ifm_bases, ifm2_bases, ofm_bases = self._read_bases
         return Kernel(
             offset,
-            FeatureMap(values[ifm_bases] if ifm_bases else _NOWHERE, *ifm),
-            FeatureMap(values[ifm2_bases] if ifm2_bases else _NOWHERE, *ifm2) if ifm2 else None,
-            FeatureMap(values[ofm_bases] if ofm_bases else _NOWHERE, *ofm),
+            FeatureMap(ifm_bases(values), *ifm),
+            FeatureMap(ifm2_bases(values), *ifm2) if ifm2 else None,
+            FeatureMap(ofm_bases(values), *ofm),
             self._spans(self._usage.weight_streams),
             self._spans(self._usage.scale_streams),
             self._state.get("BLOCKDEP"),
-            values,
             *rest,
         )
 
@@ -82,7 +71,7 @@ class KernelReader:
 
     def _parse(self, settings: tuple[int, ...]) -> _Parsed:
         # A state of its own, so that reading a register that is not in use fails at once.
-        state = State(self._state.accelerator, dict(zip(self._usage.settings, settings, strict=True)))
+        state = RegisterState(self._state.accelerator, dict(zip(self._usage.settings, settings, strict=True)))
         kind, mode = self._kind, self._mode
         shape, window = _shape(state, "OFM"), _window(state)
         arithmetic = read_arithmetic(state, kind, mode)
@@ -95,26 +84,16 @@ class KernelReader:
             else None
         )
         blocks = _shape(state, "OFM_BLK"), _micro_block(state)
-        rest = (
-            self._names,
-            kind,
-            mode,
-            self._parameter,
-            shape,
-            window,
-            *blocks,
-            _weight_format(state),
-            arithmetic,
-        )
+        rest = kind, mode, shape, window, *blocks, _weight_format(state), arithmetic, _shram(state)
         return ifm, ifm2, ofm, rest
 
 
-def _shape(state: State, prefix: str) -> Shape:
+def _shape(state: RegisterState, prefix: str) -> Shape:
     return Shape(state.get(f"{prefix}_HEIGHT"), state.get(f"{prefix}_WIDTH"), state.get(f"{prefix}_DEPTH"))
 
 
-def _window(state: State) -> Window:
-    upscale = state.choose("IFM_UPSCALE", "value", tuple(Upscale))
+def _window(state: RegisterState) -> Window:
+    upscale = state.meaning("IFM_UPSCALE")
     if "KERNEL_STRIDE" not in state.values:
         return Window(upscale=upscale)
     stride = state.fields("KERNEL_STRIDE")
@@ -129,7 +108,9 @@ def _window(state: State) -> Window:
     )
 
 
-def _input_shapes(state: State, kind: Kind, mode: str, shape: Shape, window: Window) -> dict[str, Shape]:
+def _input_shapes(
+    state: RegisterState, kind: Kind, mode: str, shape: Shape, window: Window
+) -> dict[str, Shape]:
     if kind is Kind.RESIZE:
         return {"IFM": Shape(state.get("KERNEL_HEIGHT"), state.get("KERNEL_WIDTH"), shape.depth)}
     depth = state.get("IFM_DEPTH") if kind is Kind.CONV or mode == "REDUCE_SUM" else shape.depth
@@ -140,18 +121,18 @@ def _input_shapes(state: State, kind: Kind, mode: str, shape: Shape, window: Win
     return {"IFM": _broadcast(state, "IFM", ifm), "IFM2": _broadcast(state, "IFM2", ifm2)}
 
 
-def _broadcast(state: State, name: str, shape: Shape) -> Shape:
+def _broadcast(state: RegisterState, name: str, shape: Shape) -> Shape:
     if f"{name}_BROADCAST" not in state.values:
         return shape
     repeats = state.fields(f"{name}_BROADCAST")
     return Shape(
-        *(1 if repeats[axis] or repeats["scalar"] else size for axis, size in shape._asdict().items())
+        *(1 if repeats[axis] or repeats["scalar"] else size for axis, size in zip(_AXES, shape, strict=True))
     )
 
 
-def _feature_map(state: State, name: str, usage: Usage, shape: Shape) -> _Fields:
-    precision = state.fields(f"{name}_PRECISION")
-    storage, signed = usage.storage[name], bool(precision["signed"])
+def _feature_map(state: RegisterState, name: str, usage: RegisterUsage, shape: Shape) -> _Fields:
+    storage, signed = usage.storage[name], bool(state.get(f"{name}_PRECISION", "signed"))
+    repeats = state.fields(f"{name}_BROADCAST") if f"{name}_BROADCAST" in state.values else {}
 
     def layout(part: str) -> int:
         return state.get(f"{name}_{part}") if f"{name}_{part}" in state.values else 0
@@ -170,26 +151,33 @@ def _feature_map(state: State, name: str, usage: Usage, shape: Shape) -> _Fields
         stride_y=layout("STRIDE_Y"),
         stride_x=layout("STRIDE_X"),
         stride_c=layout("STRIDE_C"),
-        element_size=1 << precision["size_log2"],
+        element_size=state.meaning(f"{name}_PRECISION", "size"),
         signed=signed,
-        bricked=state.choose(f"{name}_PRECISION", "bricked", (False, True)),
+        bricked=state.meaning(f"{name}_PRECISION", "bricked"),
         zero_point=state.quantized(f"{name}_ZERO_POINT", signed),
         scalar=scalar,
+        broadcast=tuple(bool(repeats.get(axis)) for axis in _AXES),
     )
     return astuple(feature_map)[1:]
 
 
-def _micro_block(state: State) -> Shape:
+def _micro_block(state: RegisterState) -> Shape:
     accelerator = state.accelerator
     if not state.is_u85:
         return accelerator.micro_block
-    height, width = state.choose("ACC_FORMAT", "micro_block", _U85_MICRO_BLOCKS)
+    height, width = state.meaning("ACC_FORMAT", "micro_block")
     return Shape(height, width, max(1, accelerator.macs // (8 * height * width)))
 
 
-def _weight_format(state: State) -> WeightFormat:
+def _weight_format(state: RegisterState) -> WeightFormat:
     part_kernel = "KERNEL_STRIDE" in state.values and bool(state.get("KERNEL_STRIDE", "part_kernel"))
     if "WEIGHT_FORMAT" not in state.values:
         return WeightFormat(part_kernel)
     fields = state.fields("WEIGHT_FORMAT")
     return WeightFormat(part_kernel, bool(fields["fast"]), bool(fields["sparse"]))
+
+
+def _shram(state: RegisterState) -> ShramSplit | None:
+    if state.is_u85:
+        return None
+    return ShramSplit(*(state.get(name) if name in state.values else 0 for name in _SHRAM))

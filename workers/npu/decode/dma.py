@@ -1,12 +1,11 @@
 """DMA transfers from register values."""
 
-from workers.npu.commands import INTERNAL, Dma, DmaIndex, DmaSide
-from workers.npu.decoding.state import State
+from workers.npu.commands import INDEX_SIZE, INTERNAL, Dma, DmaIndex, DmaSide
+from workers.npu.decode.state import RegisterState
+from workers.npu.errors import StreamError
 
-_INDEX_SIZE = 4
 
-
-def read_dma(state: State, offset: int) -> Dma:
+def read_dma(state: RegisterState, offset: int) -> Dma:
     length = state.get("DMA0_LEN")
     dimensions = max(_dimensions(state, "SRC"), _dimensions(state, "DST"))
     runs = state.get("DMA0_SIZE0") if dimensions > 1 else 1
@@ -14,19 +13,22 @@ def read_dma(state: State, offset: int) -> Dma:
     source, destination = (_side(state, side, length, runs) for side in ("SRC", "DST"))
     index = None
     if source.indexed or destination.indexed:
-        plane_stride = runs * _INDEX_SIZE + state.get("DMA0_IDX_SKIP1") if dimensions > 2 else 0
+        plane_stride = runs * INDEX_SIZE + state.get("DMA0_IDX_SKIP1") if dimensions > 2 else 0
         region, address = state.get("DMA0_IDX_REGION"), state.get("DMA0_IDX")
         index = DmaIndex(region, address, plane_stride, state.get("DMA0_IDX_MAX"))
     return Dma(offset, source, destination, length, (planes, runs), index)
 
 
-def _dimensions(state: State, side: str) -> int:
-    """U85 has one setting for both sides."""
+def _dimensions(state: RegisterState, side: str) -> int:
+    """How many axes one side of a DMA has. U85 has one setting for both sides."""
     name = "DMA0_SRC_REGION" if state.is_u85 else f"DMA0_{side}_REGION"
-    return state.choose(name, "dimensions", {1: 1, 2: 2, 3: 3})
+    dimensions = state.get(name, "dimensions")
+    if dimensions > 3:
+        raise StreamError(f"{name} holds the reserved dimensions {dimensions}")
+    return dimensions
 
 
-def _side(state: State, side: str, length: int, runs: int) -> DmaSide:
+def _side(state: RegisterState, side: str, length: int, runs: int) -> DmaSide:
     fields = state.fields(f"DMA0_{side}_REGION")
     dimensions, indexed = _dimensions(state, side), bool(fields.get("indexed"))
     if state.is_u85:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from workers.npu.commands import AccumulatorSource, Kind, Storage
-from workers.npu.decoding.state import State
+from workers.npu.decode.state import RegisterState
 from workers.npu.errors import NotModelledError
 from workers.npu.registers import UNARY_MODES
 
@@ -12,20 +12,19 @@ _SHAPE = ("OFM_HEIGHT", "OFM_WIDTH", "OFM_DEPTH", "OFM_BLK_HEIGHT", "OFM_BLK_WID
 _ALWAYS = (*_SHAPE, "IFM_UPSCALE", "ACTIVATION", "ACTIVATION_MIN", "ACTIVATION_MAX", "ACC_FORMAT")
 _LAYOUT = ("REGION", "HEIGHT0", "HEIGHT1", "WIDTH0", "STRIDE_Y", "STRIDE_X", "STRIDE_C")
 _RESIZE = tuple(f"RESIZE_{axis}_{name}" for axis in "XY" for name in ("SCALE_N", "OFFSET", "STEP"))
-_U85_STORAGE = {0: Storage.MEMORY, 1: None, 2: Storage.CHAINED, 3: Storage.SCALAR}
 
 # The registers that decide which others are used.
 SELECTORS = ("IFM_PRECISION", "IFM2_PRECISION", "OFM_PRECISION", "IFM2_BROADCAST", "ACC_FORMAT", *PADDING)
 
 
-class Usage(Struct, frozen=True):
+class RegisterUsage(Struct, frozen=True):
     storage: dict[str, Storage]  # of "IFM", "OFM" and, if there is one, "IFM2"
     weight_streams: tuple[str, ...]  # prefixes of _BASE and _LENGTH
     scale_streams: tuple[str, ...]
     settings: tuple[str, ...]  # all but the addresses and lengths, which seldom repeat
 
 
-def find_usage(state: State, kind: Kind, mode: str) -> Usage:
+def find_usage(state: RegisterState, kind: Kind, mode: str) -> RegisterUsage:
     operands = ("IFM", "IFM2", "OFM") if _has_ifm2(state, kind, mode) else ("IFM", "OFM")
     storage = {name: _storage(state, name, kind, mode) for name in operands}
     weights = _streams(state, "WEIGHT") if kind in (Kind.CONV, Kind.DEPTHWISE) and not mode else ()
@@ -35,10 +34,10 @@ def find_usage(state: State, kind: Kind, mode: str) -> Usage:
     settings += [f"{streams[0]}_REGION" for streams in (weights, scales) if streams]
     for name in operands:
         settings += _operand_settings(state, name, storage[name])
-    return Usage(storage, weights, scales, tuple(settings))
+    return RegisterUsage(storage, weights, scales, tuple(settings))
 
 
-def _has_ifm2(state: State, kind: Kind, mode: str) -> bool:
+def _has_ifm2(state: RegisterState, kind: Kind, mode: str) -> bool:
     if kind is Kind.ELEMENTWISE:
         return mode not in UNARY_MODES
     if not state.is_u85 or kind is Kind.RESIZE:
@@ -46,10 +45,10 @@ def _has_ifm2(state: State, kind: Kind, mode: str) -> bool:
     return mode == "IFM2_WEIGHTS" or state.get("ACC_FORMAT", "source") == AccumulatorSource.IFM2
 
 
-def _storage(state: State, name: str, kind: Kind, mode: str) -> Storage:
+def _storage(state: RegisterState, name: str, kind: Kind, mode: str) -> Storage:
     if not state.is_u85:
         return Storage.SCALAR if name == "IFM2" and state.get("IFM2_BROADCAST", "scalar") else Storage.MEMORY
-    storage = state.choose(f"{name}_PRECISION", "storage", _U85_STORAGE)
+    storage: Storage | None = state.meaning(f"{name}_PRECISION", "storage")
     if storage is None:
         raise NotModelledError("feature maps in three tiles by one")
     if name == "IFM" and mode == "NONE":
@@ -59,7 +58,7 @@ def _storage(state: State, name: str, kind: Kind, mode: str) -> Storage:
     return storage
 
 
-def _has_scales(state: State, kind: Kind, mode: str) -> bool:
+def _has_scales(state: RegisterState, kind: Kind, mode: str) -> bool:
     if kind in (Kind.ELEMENTWISE, Kind.RESIZE) or state.get("OFM_PRECISION", "global_scale"):
         return False
     if state.is_u85:
@@ -68,7 +67,7 @@ def _has_scales(state: State, kind: Kind, mode: str) -> bool:
     return kind is not Kind.POOL or not (mode == "MAX" or any(map(state.get, PADDING)))
 
 
-def _streams(state: State, name: str) -> tuple[str, ...]:
+def _streams(state: RegisterState, name: str) -> tuple[str, ...]:
     if state.is_u85:
         count = state.accelerator.cores if name == "WEIGHT" else 1
     else:
@@ -76,7 +75,7 @@ def _streams(state: State, name: str) -> tuple[str, ...]:
     return (name, *(f"{name}{core}" for core in range(1, count)))
 
 
-def _kind_settings(state: State, kind: Kind, mode: str) -> list[str]:
+def _kind_settings(state: RegisterState, kind: Kind, mode: str) -> list[str]:
     if kind is Kind.RESIZE:
         return ["KERNEL_HEIGHT", "KERNEL_WIDTH", *_RESIZE]
     # U55 always sets the input's depth. On U85 it is stale after a chained input.
@@ -106,7 +105,7 @@ def _u85_settings(kind: Kind, mode: str, weights: tuple[str, ...]) -> list[str]:
     return settings
 
 
-def _operand_settings(state: State, name: str, storage: Storage) -> list[str]:
+def _operand_settings(state: RegisterState, name: str, storage: Storage) -> list[str]:
     settings = [f"{name}_PRECISION", f"{name}_ZERO_POINT"]
     if storage is Storage.MEMORY:
         settings += [f"{name}_{part}" for part in _LAYOUT]

@@ -1,18 +1,14 @@
 """Register values, read by name and field."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import Any
 
 from workers.npu.accelerators import Accelerator
 from workers.npu.errors import StreamError
-from workers.npu.fields import sign_extend
-from workers.npu.registers import REGISTERS
-
-T = TypeVar("T")
+from workers.npu.registers import QUANTIZED, REGISTERS
 
 
-class State:
-    def __init__(self, accelerator: Accelerator, values: Mapping[str, int]) -> None:
+class RegisterState:
+    def __init__(self, accelerator: Accelerator, values: dict[str, int]) -> None:
         self.accelerator = accelerator
         self.is_u85 = accelerator.family == "u85"
         self.table = REGISTERS[accelerator.family]
@@ -26,11 +22,11 @@ class State:
 
     def quantized(self, name: str, signed: bool) -> int:
         """A 16-bit register that takes its sign from a tensor's type."""
-        return sign_extend(self.get(name), 16) if signed else self.get(name)
+        return QUANTIZED[signed].unpack(self.values[name])
 
-    def choose(self, name: str, field: str, choices: Mapping[int, T] | Sequence[T]) -> T:
-        number = self.get(name, field)
-        try:
-            return choices[number]
-        except LookupError:
-            raise StreamError(f"{name} holds the reserved {field} {number}") from None
+    def meaning(self, name: str, field: str = "value") -> Any:
+        """What the number in a field stands for."""
+        number, meanings = self.get(name, field), self.table[name].fields[field].meanings or {}
+        if number not in meanings:
+            raise StreamError(f"{name} holds the reserved {field} {number}")
+        return meanings[number]

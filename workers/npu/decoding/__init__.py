@@ -1,1 +1,0 @@
-"""The parts of `workers.npu.decode`: register values in, typed values out."""
