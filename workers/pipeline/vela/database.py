@@ -21,7 +21,7 @@ class Extent(Struct, frozen=True, array_like=True):
     name: str
 
 
-class Step(NamedTuple):
+class OperatorCost(NamedTuple):
     """One operation of Regor's schedule that runs on the NPU."""
 
     operator: int
@@ -65,7 +65,7 @@ class RegorDatabase:
         rows = self._tables["tensors"]
         return [Extent(int(start, 16), int(end, 16), *rest) for start, end, *rest in rows]
 
-    def steps(self, target: Target) -> Iterator[Step]:
+    def steps(self, target: Target) -> Iterator[OperatorCost]:
         """Regor keeps these for the last subgraph that it compiled, and no other."""
         memories = reported_memories(target)
         rows = [row for row in self._tables["perf"] if row[2] != "0"]
@@ -81,7 +81,7 @@ class RegorDatabase:
             for kind, access in zip(memories, accesses, strict=True):
                 limits.append((access, "sram" if kind == "Sram" else "flash"))
             block = (height, width, depth) if depth else None
-            yield Step(operator, cycles, macs, sram, max(limits)[1], block, cascades.get(key))
+            yield OperatorCost(operator, cycles, macs, sram, max(limits)[1], block, cascades.get(key))
 
 
 def _filled(operators: list[int | None]) -> Iterator[int]:
