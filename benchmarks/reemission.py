@@ -14,7 +14,7 @@ from tests.support.reemission import reemission_counts
 from workers.npu.accelerators import ACCELERATORS
 from workers.pipeline.legalize.prepare import compile_prepared
 from workers.pipeline.repair.settle import settle
-from workers.pipeline.tune.shortlist import STOCK_OPTIONS
+from workers.pipeline.vela.options import STOCK_OPTIONS
 
 TARGETS = [name for name, accelerator in ACCELERATORS.items() if accelerator.family != "u85"]
 FAULTS = ("other waits", "other registers", "higher BLOCKDEP")

@@ -47,7 +47,9 @@ class Tuner:
         return self.checked(min(self.candidates(goal, sram), key=lambda each: each.score.cycles))
 
     def checked(self, candidate):
-        checks = check_candidate(candidate, self.lowered, self.target, self.model, self.keep_input, False)
+        checks = check_candidate(
+            candidate, self.lowered, self.target, self.model, self.keep_input, False
+        ).checks
         assert checks.hazards.result == "pass", checks.hazards.reason
         assert checks.schedule.result == "pass", checks.schedule.reason
         assert checks.reference.result != "fail", checks.reference.reason

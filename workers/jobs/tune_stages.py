@@ -5,7 +5,6 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from farm.spec.build import Checks
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.jobs.context import Job
@@ -15,11 +14,10 @@ from workers.pipeline.cascade.front import Front, Point, search_front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.weights import WeightProfiles
 from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, vela_candidate
-from workers.pipeline.tune.checks import check_candidate
+from workers.pipeline.tune.checks import Checked, check_candidate
 from workers.pipeline.tune.lowering import Lowered, lower, program_of, weight_profiles
 from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.tune.system import system_of
-from workers.pipeline.verify.hazards import overwrites_input
 
 T = TypeVar("T")
 
@@ -74,13 +72,8 @@ class Searched(Struct, frozen=True):
 
 
 class Built(Struct, frozen=True):
-    candidate: str | VelaOptions  # a blob, or how to make it again
+    blob: str | None  # of the candidate, if it was stored
     score: Score
-
-
-class Checked(Struct, frozen=True):
-    checks: Checks
-    input_overwritten: bool
 
 
 def put_value(job: Job, value: object) -> str:
@@ -126,17 +119,13 @@ def run_codegen(job: Job, args: CodegenArgs) -> Built:
 def run_vela(job: Job, args: VelaArgs) -> Built:
     prepared = get_value(job, args.lowered, Lowered).prepared
     candidate = vela_candidate(prepared, args.target, args.options, args.keep_input)
-    return _built(job, candidate) if args.stores else Built(args.options, candidate.score)
+    return _built(job, candidate) if args.stores else Built(None, candidate.score)
 
 
 def run_check(job: Job, args: CheckArgs) -> Checked:
     candidate, lowered = get_value(job, args.candidate, Candidate), get_value(job, args.lowered, Lowered)
     source = job.blob(args.source)
-    checks = check_candidate(candidate, lowered, args.target, source, args.keep_input, args.thorough)
-    may_overwrite = checks.hazards.result != "pass" or (
-        not args.keep_input and overwrites_input(candidate.file)
-    )
-    return Checked(checks, may_overwrite)
+    return check_candidate(candidate, lowered, args.target, source, args.keep_input, args.thorough)
 
 
 def _pricer(job: Job, lowered: Lowered, args: CascadeArgs) -> Pricer:

@@ -1,4 +1,4 @@
-"""Rounding up to whole units, of a number or of an array."""
+"""Rounding to whole units, of a number or of an array."""
 
 from typing import Any
 
@@ -11,3 +11,7 @@ def ceil_divide(size: Numbers, unit: Numbers) -> Numbers:
 
 def round_up(size: Numbers, unit: Numbers) -> Numbers:
     return ceil_divide(size, unit) * unit
+
+
+def round_down(size: Numbers, unit: Numbers) -> Numbers:
+    return size // unit * unit

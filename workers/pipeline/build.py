@@ -6,8 +6,9 @@ from farm.spec.partition import Partition
 from farm.spec.target import Target
 from workers.pipeline.repair.judge import checked
 from workers.pipeline.repair.settle import Settled, settle, with_mends
+from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.limits import fits, no_fit, reserve_bytes
-from workers.pipeline.tune.squeeze import Squeeze
+from workers.pipeline.tune.squeeze import squeeze
 
 _NOT_RESCHEDULED = Check("skipped", "the schedule is Vela's own")
 
@@ -50,7 +51,7 @@ def _within_limits(model: bytes, target: Target, options: BuildOptions) -> tuple
         reserve = reserve_bytes(settled.build.file, target, limits)
         if fits(settled.build.footprint, reserve, limits):
             return vela, settled, reserve
-        vela, smaller = Squeeze(settled.prepared, target, limits, reserve).search(vela, settled.build)
+        vela, smaller = squeeze(settled.prepared, vela, settled.build, Budget(target, limits, reserve))
         result = checked(smaller.file, model, target, options.verify)
         smaller = with_mends(smaller, result, target)
         if not result.fault and fits(smaller.footprint, reserve, limits):

@@ -28,6 +28,7 @@ from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepa
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.tune.system import can_reschedule, system_of
+from workers.pipeline.vela.options import flags_of
 from workers.pipeline.vela.stream_mending import mend_streams
 from workers.pipeline.verify.schedule import Origin
 
@@ -92,15 +93,6 @@ def vela_candidate(
         cycles, cycles_range = estimate.cycles, estimate.cycles_range
     score = Score("vela", flags_of(options), footprint(file, target), cycles, cycles_range)
     return Candidate(score, file, layers, (*build.notes, *mends), repairs=(Repair("stream"),) * bool(mends))
-
-
-def flags_of(options: VelaOptions) -> str:
-    flags = [f"--optimise {options.optimise}"]
-    if options.arena_cache_size is not None:
-        flags.append(f"--arena-cache-size {options.arena_cache_size}")
-    if options.tensor_allocator != VelaOptions().tensor_allocator:
-        flags.append(f"--tensor-allocator {options.tensor_allocator}")
-    return " ".join(flags + [f"without {feature}" for feature in options.disabled_features])
 
 
 def _keeping_input(prepared: Prepared, target: Target, options: VelaOptions) -> VelaBuild:

@@ -1,21 +1,29 @@
 """The checks that a candidate must pass before it is handed out."""
 
+from msgspec import Struct
+
 from farm.spec.build import Checks
 from farm.spec.target import Target
 from workers.pipeline.repair.judge import verdict_on
 from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.lowering import Lowered
-from workers.pipeline.verify.hazards import check_hazards
+from workers.pipeline.verify.hazards import check_hazards, overwrites_input
 from workers.pipeline.verify.schedule import check_schedule
+
+
+class Checked(Struct, frozen=True):
+    checks: Checks
+    input_overwritten: bool
 
 
 def check_candidate(
     candidate: Candidate, lowered: Lowered, target: Target, source: bytes, keep_input: bool, thorough: bool
-) -> Checks:
+) -> Checked:
     verdict = verdict_on(candidate.file, source, target, thorough)
     hazards = check_hazards(candidate.file, target.accelerator, keep_input) if keep_input else verdict.hazards
     schedule = check_schedule(lowered.build.file, candidate.file, candidate.origins)
-    return Checks(hazards, schedule, verdict.reference)
+    may_overwrite = hazards.result != "pass" or (not keep_input and overwrites_input(candidate.file))
+    return Checked(Checks(hazards, schedule, verdict.reference), may_overwrite)
 
 
 def objection(checks: Checks, score: Score) -> str | None:

@@ -7,14 +7,8 @@ from farm.spec.build import Footprint
 from farm.spec.options import Goal, Limits, VelaOptions
 from workers.pipeline.cascade.front import Point
 from workers.pipeline.cascade.options import DEFAULT_SEARCH, SearchOptions
-from workers.pipeline.ir.buffers import ALIGNMENT
 from workers.pipeline.tune.budget import Budget
-
-STOCK_OPTIONS = (VelaOptions(), VelaOptions(optimise="Size"))
-# Vela overshoots sizes that it could meet, and is sometimes quicker with less, so a range is tried.
-_SHARES = (1.0, 0.95, 0.85, 0.7, 0.5, 0.3)
-_FEATURES = ("Cascading", "WeightBuffering", "ReuseIFM")
-_U85_FEATURES = ("Grouping", "FWD", "Sparsity", "FMStaging")
+from workers.pipeline.vela.options import STOCK_OPTIONS, VelaSearch
 
 
 class Order(NamedTuple):
@@ -26,20 +20,15 @@ class Order(NamedTuple):
 
 def vela_options(budget: Budget, default: Footprint, thorough: bool) -> list[VelaOptions]:
     """Vela's options to try besides its default and Size builds. `default` is the former's footprint."""
-    used = default.fast_scratch_bytes if budget.target.has_dedicated_cache else default.arena_bytes
+    search = VelaSearch(budget.target, VelaOptions(), default)
     allowed = budget.fast_bytes(default.flash_bytes)
-    limit = allowed if allowed is not None and allowed < used else None
-    options = [VelaOptions(arena_cache_size=limit)]
+    size = allowed if allowed is not None and allowed < search.used else None
+    options = [search.within(size)]
     if budget.target.has_dedicated_cache:
-        options.append(VelaOptions(optimise="Size", arena_cache_size=limit))
-    if thorough or budget.limits.flash is not None:
-        size = used if limit is None else limit
-        options += [
-            VelaOptions(arena_cache_size=int(size * share) // ALIGNMENT * ALIGNMENT) for share in _SHARES
-        ]
-        features = _FEATURES + (_U85_FEATURES if budget.target.family == "u85" else ())
-        options += [VelaOptions(arena_cache_size=limit, disabled_features=(each,)) for each in features]
-        options.append(VelaOptions(optimise="Size", arena_cache_size=limit, tensor_allocator="Greedy"))
+        options.append(search.smallest(size))
+    has_flash_limit = budget.limits.flash is not None
+    if thorough or has_flash_limit:
+        options += search.wider(size) + search.last_resorts(size, has_flash_limit)
     return [each for each in dict.fromkeys(options) if each not in STOCK_OPTIONS]
 
 

@@ -1,70 +1,53 @@
-"""The search among Vela's schedules for one within the limits."""
+"""For `farm build`: the quickest of Vela's schedules that is within the limits."""
 
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from farm.spec.options import Limits, VelaOptions
-from farm.spec.target import Target
+from farm.spec.options import VelaOptions
+from workers.npu.rounding import round_down
+from workers.pipeline.formats.tflite.write import ALIGNMENT
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
+from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.limits import no_fit, shortfall, sram_excess
+from workers.pipeline.vela.options import VelaSearch
 from workers.pipeline.vela.regor import RegorError, cache_limit
 
-_CACHE_SIZE_ATTEMPTS = 4
+_MOST_RETREATS = 4  # each costs a compile; a size that Regor has missed this often it will not meet
 
-Candidate = tuple[VelaOptions, VelaBuild]
+_Attempt = tuple[VelaOptions, VelaBuild]
 
 
-class Squeeze:
-    """Tries Vela's smaller schedules, those that give up least speed first."""
+def squeeze(prepared: Prepared, vela: VelaOptions, first: VelaBuild, budget: Budget) -> _Attempt:
+    """`first` is the build with the options `vela`, and is over a limit. Raises `NoFitError` if all are."""
+    target, limits, reserve = budget
+    search = VelaSearch(target, vela, first.footprint)
 
-    def __init__(self, prepared: Prepared, target: Target, limits: Limits, reserve: int) -> None:
-        self._prepared = prepared
-        self._target = target
-        self._limits = limits
-        self._reserve = reserve
+    def attempts(*options: VelaOptions) -> Iterator[_Attempt]:
+        for each in options:
+            try:
+                yield each, first if each == vela else compile_prepared(prepared, target, each)
+            except RegorError:
+                continue  # it has no schedule for these options
 
-    def search(self, vela: VelaOptions, first: VelaBuild) -> Candidate:
-        tried = [(vela, first)]
-        for candidates in (self._within_budget(vela, first), self._last_resorts(vela)):
-            tried += candidates
-            if fitting := [each for each in tried if self._shortfall(each[1]) == 0]:
-                return min(fitting, key=lambda each: each[1].cycles)
-        nearest = min((result for _, result in tried), key=self._shortfall)
-        advice = "" if self._target.family == "u85" else "`farm tune` can usually go lower."
-        raise no_fit(nearest.file, nearest.layers, self._target, self._limits, advice)
-
-    def _within_budget(self, vela: VelaOptions, first: VelaBuild) -> Iterator[Candidate]:
+    def retreats() -> Iterator[_Attempt]:
         """Regor may exceed the size that it is given, so ask each time for as much less as it went over."""
-        if vela.optimise == "Size":
-            return
-        footprint = first.footprint
-        size = footprint.fast_scratch_bytes if self._target.has_dedicated_cache else footprint.arena_bytes
-        size = min(size, cache_limit(self._target, vela))
-        for _ in range(_CACHE_SIZE_ATTEMPTS):
-            excess = sram_excess(footprint, self._reserve, self._limits)
+        size, latest = min(search.used, cache_limit(target, vela)), first
+        for _ in range(_MOST_RETREATS if vela.optimise != "Size" else 0):
+            excess = sram_excess(latest.footprint, reserve, limits)
             if excess == 0 or size == 0:
                 break
-            size = max(size - excess, 0) // 16 * 16
-            for candidate in self._compile(replace(vela, arena_cache_size=size)):
-                footprint = candidate[1].footprint
-                yield candidate
-        yield from self._compile(replace(vela, optimise="Size"))
+            size = round_down(max(size - excess, 0), ALIGNMENT)
+            for options, latest in attempts(search.within(size)):
+                yield options, latest
+        yield from attempts(search.smallest(None))
 
-    def _last_resorts(self, vela: VelaOptions) -> Iterator[Candidate]:
-        smallest = replace(vela, optimise="Size")
-        for allocator in ("HillClimb", "Greedy"):
-            if allocator != vela.tensor_allocator:
-                yield from self._compile(replace(smallest, tensor_allocator=allocator))
-        if self._limits.flash is not None:  # stripes and weight transfers lengthen the command stream
-            for features in (("Cascading",), ("Cascading", "WeightBuffering")):
-                yield from self._compile(replace(vela, disabled_features=vela.disabled_features + features))
+    def miss(attempt: _Attempt) -> int:
+        return shortfall(attempt[1].footprint, reserve, limits)
 
-    def _compile(self, vela: VelaOptions) -> Iterator[Candidate]:
-        try:
-            yield vela, compile_prepared(self._prepared, self._target, vela)
-        except RegorError:
-            return  # it has no schedule for these options
-
-    def _shortfall(self, result: VelaBuild) -> int:
-        return shortfall(result.footprint, self._reserve, self._limits)
+    tried = [(vela, first)]
+    for more in (retreats(), attempts(*search.last_resorts(None, limits.flash is not None))):
+        tried += more
+        if fitting := [each for each in tried if miss(each) == 0]:
+            return min(fitting, key=lambda each: each[1].cycles)
+    _, nearest = min(tried, key=miss)
+    advice = "" if target.family == "u85" else "`farm tune` can usually go lower."
+    raise no_fit(nearest.file, nearest.layers, target, limits, advice)

@@ -1,0 +1,70 @@
+"""The stages of a tune, one after another in this process. They give the same bytes as a farm's."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+from farm.spec.build import Build
+from farm.spec.errors import ModelError
+from farm.spec.options import TuneOptions, VelaOptions
+from farm.spec.target import Target
+from workers.pipeline.cascade.blocks import tune_blocks
+from workers.pipeline.cascade.front import Front, Point, search_front
+from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, vela_candidate
+from workers.pipeline.tune.checks import Checked, check_candidate
+from workers.pipeline.tune.lowering import lower, program_of, weight_profiles
+from workers.pipeline.tune.policy import Entry, tune
+from workers.pipeline.tune.system import system_of
+
+
+def tune_in_process(source: bytes, target: Target, options: TuneOptions) -> Build:
+    return tune(partial(InProcess, source, target, options), target, options)
+
+
+class InProcess:
+    """One of these serves every goal and limit, since it keeps its search and its candidates."""
+
+    def __init__(
+        self, source: bytes, target: Target, options: TuneOptions, repair_under: VelaOptions | None = None
+    ) -> None:
+        self._source, self._target, self._options = source, target, options
+        self._candidates: dict[Entry, Candidate] = {}
+        self.lowered = lower(source, target, options.int_io, repair_under)
+
+    @cached_property
+    def pricer(self) -> Pricer:
+        lowered, system = self.lowered, system_of(self._target)
+        records = {layer: tune_blocks(layer, system) for layer in lowered.layers}
+        program = program_of(lowered, system, self._options.keep_input)
+        return Pricer(program, system, records, weight_profiles(lowered, system))
+
+    @cached_property
+    def front(self) -> Front:
+        return search_front(self.pricer, self._target.cache_size)
+
+    def search(self) -> Sequence[Point]:
+        return self.front.points
+
+    def scores(self, entries: Sequence[Entry]) -> list[Score | Exception]:
+        return [self._score(entry) for entry in entries]
+
+    def candidate(self, entry: Entry) -> Candidate:
+        if entry not in self._candidates:
+            self._candidates[entry] = (
+                vela_candidate(self.lowered.prepared, self._target, entry, self._options.keep_input)
+                if isinstance(entry, VelaOptions)
+                else farm_candidate(self.lowered, self.front, entry, self.pricer, self._target)
+            )
+        return self._candidates[entry]
+
+    def check(self, entry: Entry) -> Checked:
+        keep_input, thorough = self._options.keep_input, self._options.verify
+        return check_candidate(
+            self.candidate(entry), self.lowered, self._target, self._source, keep_input, thorough
+        )
+
+    def _score(self, entry: Entry) -> Score | Exception:
+        try:
+            return self.candidate(entry).score
+        except ModelError as error:
+            return error
