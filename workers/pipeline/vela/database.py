@@ -33,7 +33,7 @@ class OperatorCost(NamedTuple):
     cascade: int | None
 
 
-class Command(NamedTuple):
+class QueueRow(NamedTuple):
     offset: int  # in bytes from the first command of the stream, of the last word that the operation emitted
     operator: int
 
@@ -51,14 +51,14 @@ class RegorDatabase:
         return {self._operators[source] for source in sources if source in self._operators}
 
     @cached_property
-    def streams(self) -> list[list[Command]]:
+    def streams(self) -> list[list[QueueRow]]:
         """What each command stream holds. Work attributed to nothing goes to the operator before."""
         operators = {key: self._operators.get(source) for key, source, _ in self._optimised}
-        streams: dict[str, list[Command]] = {key: [] for (key,) in self._rows("cmdstream", "id")}
+        streams: dict[str, list[QueueRow]] = {key: [] for (key,) in self._rows("cmdstream", "id")}
         queue = self._rows("queue", "cmdstream_id", "offset", "optimised_id")
         owners = _filled([operators.get(key) for _, _, key in queue])
         for (stream, offset, _), operator in zip(queue, owners, strict=True):
-            streams[stream].append(Command(int(offset), operator))
+            streams[stream].append(QueueRow(int(offset), operator))
         return list(streams.values())
 
     def extents(self) -> list[Extent]:
