@@ -32,7 +32,7 @@ class Access(NamedTuple):
         return np.ndarray(self.counts, np.uint8, memory.data, self.start - origin, self.strides)
 
 
-class Box(NamedTuple):
+class Patch(NamedTuple):
     """Part of a feature map. It may reach beyond the edges."""
 
     top: int
@@ -63,7 +63,7 @@ def span_access(span: Span) -> Access:
     return Access(span.region, span.address, span.end, (span.length,), (1,))
 
 
-def map_accesses(feature_map: FeatureMap, box: Box | None = None) -> list[Access]:
+def map_accesses(feature_map: FeatureMap, box: Patch | None = None) -> list[Access]:
     """A whole feature map, or the part of it that is inside `box`."""
     top, left, front, (height, width, depth) = box or (0, 0, 0, feature_map.shape)
     channels = list(_channel_runs(feature_map, front, min(front + depth, feature_map.shape.depth)))

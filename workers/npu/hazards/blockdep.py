@@ -9,7 +9,7 @@ from itertools import islice
 
 from workers.npu.accelerators import Accelerator, Shape
 from workers.npu.commands import FeatureMap, Kernel, Kind
-from workers.npu.hazards.access import Access, Box, map_accesses, overlap
+from workers.npu.hazards.access import Access, Patch, map_accesses, overlap
 from workers.npu.hazards.buffers import channels_in_a_job, sums_channels
 from workers.npu.hazards.operation import kernel_writes
 
@@ -43,12 +43,12 @@ def safe_blockdep(previous: Kernel, kernel: Kernel, accelerator: Accelerator) ->
     return limit
 
 
-def _blocks(kernel: Kernel, backwards: bool = False) -> Iterator[Box]:
+def _blocks(kernel: Kernel, backwards: bool = False) -> Iterator[Patch]:
     rows, columns, slices = (
         range(0, size, step)[:: -1 if backwards else 1]
         for size, step in zip(kernel.shape, kernel.block, strict=True)
     )
-    return (Box(y, x, c, kernel.block) for y in rows for x in columns for c in slices)
+    return (Patch(y, x, c, kernel.block) for y in rows for x in columns for c in slices)
 
 
 def _jobs(kernel: Kernel, inputs: list[FeatureMap], accelerator: Accelerator) -> Iterator[list[Access]]:
@@ -59,37 +59,37 @@ def _jobs(kernel: Kernel, inputs: list[FeatureMap], accelerator: Accelerator) ->
             yield [access for each in inputs for access in map_accesses(each, _broadcast(box, each, kernel))]
 
 
-def _input_window(kernel: Kernel, block: Box) -> Box:
+def _input_window(kernel: Kernel, block: Patch) -> Patch:
     if kernel.arithmetic.resize:
         rows, columns = (
             (max(start * axis.step + axis.offset, 0) // axis.unit, (size - 1) * axis.step // axis.unit + 1)
             for axis, start, size in zip(kernel.arithmetic.resize, block[:2], block.shape[:2], strict=True)
         )
-        return Box(rows[0], columns[0], block.front, Shape(rows[1], columns[1], block.shape.depth))
+        return Patch(rows[0], columns[0], block.front, Shape(rows[1], columns[1], block.shape.depth))
     window = kernel.window
     top, left = block.top * window.stride_y - window.pad_top, block.left * window.stride_x - window.pad_left
     height, width = window.reach(block.shape.height, block.shape.width)
     if window.upscale:
         height, width = (top + height + 1) // 2 - top // 2, (left + width + 1) // 2 - left // 2
         top, left = top // 2, left // 2
-    return Box(top, left, block.front, Shape(height, width, block.shape.depth))
+    return Patch(top, left, block.front, Shape(height, width, block.shape.depth))
 
 
-def _depth_slices(kernel: Kernel, window: Box, accelerator: Accelerator) -> Iterator[Box]:
+def _depth_slices(kernel: Kernel, window: Patch, accelerator: Accelerator) -> Iterator[Patch]:
     """A kernel that sums over channels has one job for each slice of its input's depth."""
     if not sums_channels(kernel):
         yield window
         return
     depth = channels_in_a_job(kernel, accelerator)
     for front in range(0, kernel.ifm.shape.depth, depth):
-        yield Box(window.top, window.left, front, window.shape._replace(depth=depth))
+        yield Patch(window.top, window.left, front, window.shape._replace(depth=depth))
 
 
-def _broadcast(box: Box, feature_map: FeatureMap, kernel: Kernel) -> Box:
+def _broadcast(box: Patch, feature_map: FeatureMap, kernel: Kernel) -> Patch:
     """Every job reads the one row, column or channel of an input that has only one."""
     if kernel.kind is not Kind.ELEMENTWISE:
         return box
     top, left, front = (
         0 if size == 1 else start for start, size in zip(box[:3], feature_map.shape, strict=True)
     )
-    return Box(top, left, front, box.shape)
+    return Patch(top, left, front, box.shape)
