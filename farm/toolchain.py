@@ -4,7 +4,7 @@ import hashlib
 import os
 from functools import cache
 from glob import glob
-from importlib.metadata import distribution, version
+from importlib.metadata import PackageNotFoundError, distribution, version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -22,17 +22,27 @@ class Toolchain(Struct, frozen=True):
     vela: str
     litert: str
     source: str
+    # tflite-micro's version, or "". It is no part of `id`, since a client and its workers may differ in it:
+    # a job's key gains it from the worker that finishes the job.
+    micro: str = ""
 
 
 def read_toolchain() -> Toolchain:
     parts = version("ethos-u-vela"), version("ai-edge-litert"), _source_digest()
-    return Toolchain(digest(*parts)[:16], *parts)
+    return Toolchain(digest(*parts)[:16], *parts, _micro_version())
 
 
 @cache
 def data_plane(name: str) -> Any:
     """One of the functions that `workers` offers as an entry point."""
     return distribution("npu-farm").entry_points.select(group="npu_farm.workers")[name].load()
+
+
+def _micro_version() -> str:
+    try:
+        return version("tflite-micro")
+    except PackageNotFoundError:
+        return ""
 
 
 def _source_digest() -> str:

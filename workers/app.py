@@ -31,7 +31,7 @@ def serve(farm: Session, grace: float) -> None:
     store = open_store(farm.settings.db, ping=False)
     queued, replaced, signalled = threading.Event(), threading.Event(), threading.Event()
     worker_shutting_down.connect(lambda **_: signalled.set(), weak=False)
-    pool = Pool(store, farm.settings, farm.toolchain.id, on_queued=queued.set)
+    pool = Pool(store, farm.settings, farm.toolchain, on_queued=queued.set)
 
     @broker.app.task(name=WAKE_TASK, shared=False)  # type: ignore[untyped-decorator]
     def wake() -> None:
@@ -63,7 +63,7 @@ def serve(farm: Session, grace: float) -> None:
             signal.signal(signal.SIGINT, lambda *_: pool.hurry())  # as Celery promises of a second Ctrl-C
             pool.stop(0 if replaced.is_set() else grace)
     if replaced.is_set():
-        raise FarmError("npu-farm, Vela or LiteRT changed under this worker. Start it again.")
+        raise FarmError("npu-farm, Vela, LiteRT or tflite-micro changed under this worker. Start it again.")
     if worker.exitcode and not signalled.is_set():  # Celery logs a fatal error, and returns as usual
         raise FarmError("Celery stopped with the error above. Start the worker again.")
 

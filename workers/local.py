@@ -7,6 +7,7 @@ from farm.settings import Settings
 from farm.spec.errors import UnavailableError
 from farm.store.activity import Progress
 from farm.store.database import Store
+from farm.toolchain import Toolchain
 from workers.pool import Pool
 
 
@@ -20,7 +21,7 @@ class LocalPool(Pool):
 
 
 @contextmanager
-def local_pool(store: Store, settings: Settings, toolchain: str, batch: int) -> Iterator[LocalPool]:
+def local_pool(store: Store, settings: Settings, toolchain: Toolchain, batch: int) -> Iterator[LocalPool]:
     """On Ctrl-C the running jobs go back to the queue, where the same command finds them."""
     pool = LocalPool(store, settings, toolchain, batch=batch)
     pool.start()

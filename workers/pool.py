@@ -17,6 +17,7 @@ from farm.spec.errors import UnavailableError
 from farm.spec.jobs import Claim
 from farm.store import activity, leases
 from farm.store.database import Store
+from farm.toolchain import Toolchain
 from workers.runner import Runner
 
 _HEARTBEATS_PER_LEASE = 5
@@ -32,7 +33,7 @@ class Pool:
         self,
         store: Store,
         settings: Settings,
-        toolchain: str,
+        toolchain: Toolchain,
         *,
         batch: int | None = None,
         on_queued: Callable[[], None] = lambda: None,
@@ -51,7 +52,7 @@ class Pool:
         self._hurried = False
         self._closing = threading.Event()  # claim no more
         self._give_up = threading.Event()  # and drop what is running
-        self._runners = [Runner(store, settings, toolchain, self._give_up) for _ in range(settings.slots)]
+        self._runners = [Runner(store, settings, toolchain.id, self._give_up) for _ in range(settings.slots)]
         self._slots = [
             threading.Thread(target=self._serve, args=[each], daemon=True) for each in self._runners
         ]
@@ -106,7 +107,8 @@ class Pool:
     def _take(self, db: Connection) -> Claim | None:
         if self._closing.is_set():
             return None
-        claim = leases.claim(db, self.name, self._toolchain, self._settings.lease, self._batch)
+        toolchain = self._toolchain
+        claim = leases.claim(db, self.name, toolchain.id, self._settings.lease, self._batch, toolchain.micro)
         self.obstacle = None
         if claim:
             self.wake()

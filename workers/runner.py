@@ -152,14 +152,24 @@ class Runner:
             case ReadBlob(blob):
                 return self._persist(lambda: read_blob(self._store, blob))
             case FindRecords(signatures):
-                return self._write(lambda db: find_block_records(db, self._toolchain, signatures))
+                return self._read(lambda db: find_block_records(db, self._toolchain, signatures))
             case Gather(calls, products):
-                outcomes = self._write(lambda db: leases.gather(db, claim, calls, products), shared=False)
+                keys = [call.key(self._toolchain) for call in calls]
+                outcomes = self._read(lambda db: leases.recall(db, claim, keys, products))
+                if outcomes is None:
+                    outcomes = self._write(lambda db: leases.gather(db, claim, calls, products), shared=False)
                 claim.memo.update(products.memo)
                 for outcome in outcomes or ():
                     if outcome.failure and outcome.failure.cause == "damaged":
                         raise DamagedBlobError(outcome.failure.message)
                 return outcomes
+
+    def _read(self, query: Callable[[Connection], T]) -> T:
+        def look() -> T:
+            with self._store.read() as db:
+                return query(db)
+
+        return self._persist(look)
 
     def _write(self, change: Callable[[Connection], T], shared: bool = True) -> T:
         def transact() -> T:

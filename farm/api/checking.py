@@ -11,7 +11,7 @@ from farm.api.session import PathLike, Session
 from farm.spec.errors import UsageError
 from farm.spec.options import VelaOptions
 from farm.spec.partition import Partition
-from farm.spec.request import CheckOptions, Model, Request, VerifyInputs
+from farm.spec.request import CheckOptions, Model, Request, verify_request
 from farm.spec.verdict import Verdict, VerifyOptions
 from farm.store.artifacts import artifact_source, resolve_artifact
 from farm.store.blobs import read_blob
@@ -59,13 +59,7 @@ class Checking(Session):
         if target:
             options = replace(options, accelerator=as_target(target).target.accelerator)
         samples = [_read(path) for path in inputs]
-        named = VerifyInputs(compiled.sha256, tuple((each.name, each.sha256) for each in samples), options)
-        blobs = tuple(each.data for each in (compiled, *samples))
-        request = Request("verify", source, options.accelerator or "", None, named, blobs)
-        answer: Verdict | str = self.ask(request, Verdict | str)  # type: ignore[arg-type]
-        if isinstance(answer, str):
-            raise UsageError(answer)
-        return answer
+        return self.ask(verify_request(compiled, source, options, samples), Verdict)
 
     def _stored(self, prefix: str) -> tuple[Model, Model, str]:
         """An artifact, its source and its accelerator."""

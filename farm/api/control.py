@@ -1,5 +1,6 @@
 """Following and controlling work. A batch is the requests of one command."""
 
+from farm.api.outputs import check_output
 from farm.api.session import PathLike, Session
 from farm.scheduler.waiting import WATCH_SECONDS
 from farm.spec.request import Result
@@ -39,7 +40,8 @@ class Control(Session):
 
     def retry(self, batch: int, *, output: PathLike | None = None, detach: bool = False) -> list[Result]:
         """Run a batch's failed and cancelled requests again, as a new batch that also lists the others."""
+        check_output(output)
         with self.store.write() as db:
-            again = batches.retry(db, self.toolchain, batch)
+            again = batches.retry(db, self.toolchain, batch, self._micros(db))
             batches.watch(db, again, WATCH_SECONDS)
         return self._collect(again, output, detach)

@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from farm.api.selecting import built, no_build, select, select_one
+from farm.api.outputs import protect_source
+from farm.api.selecting import Selection, built, no_build, select, select_one
 from farm.api.session import PathLike, Session
 from farm.files import path_component, set_aside, write_atomically
 from farm.firmware import sources as firmware
@@ -52,6 +53,8 @@ class Exporting(Session):
         *,
         model: str | None = None,
         target: str | None = None,
+        best: bool = False,
+        fits: int | str | None = None,
         format: Format | None = None,
         self_test: bool = False,
         output: PathLike = "output",
@@ -63,11 +66,17 @@ class Exporting(Session):
         path = Path(output)
         named = None if path.is_dir() else _FILE_FORMATS.get(path.suffix.lower())
         chosen = _choose_format(format, named, self_test)
+        if named == chosen == "tflite":
+            protect_source(path)
+        wanted = Selection(reference, model, target, best, fits)
         with self.store.read() as db:
-            entries = (
-                [select_one(db, reference, model, target)] if named else select(db, reference, model, target)
-            )
-            details = {detail.entry: detail for detail in history.read_details(db, built(entries))}
+            entries = [select_one(db, wanted)] if named else select(db, wanted)
+        refusals = (
+            {} if chosen == "source" else self._refusals({each.artifact for each in entries if each.artifact})
+        )
+        with self.store.read() as db:
+            cleared = [entry for entry in built(entries) if entry.artifact not in refusals]
+            details = {detail.entry: detail for detail in history.read_details(db, cleared)}
         answers = self._examine(details.values(), chosen, self_test) if chosen in ("raw", "c") else {}
         written = []
         for entry, name in zip(entries, _distinct_names(entries, chosen), strict=True):
@@ -76,7 +85,7 @@ class Exporting(Session):
                 if named
                 else path / path_component(entry.target) / path_component(name + FORMATS[chosen])
             )
-            answer = answers.get(entry) if entry.artifact else no_build(entry)
+            answer = refusals.get(entry.artifact, answers.get(entry)) if entry.artifact else no_build(entry)
             if isinstance(answer, str):
                 notes = () if named or chosen == "source" else tuple(filter(None, [set_aside(file)]))
                 written.append(Written(entry.model, entry.target, entry.artifact, error=answer, notes=notes))

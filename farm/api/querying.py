@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from farm.api.selecting import built, narrow, no_build, referred, select, select_one
+from farm.api.selecting import Selection, built, no_build, select, select_one, stored_builds
 from farm.api.session import Session
 from farm.spec.errors import FarmError, UsageError
 from farm.spec.records import SHORT_ID, SORT_KEYS, Detail, Entry, LayerRow, Measurement, Rows
@@ -16,8 +16,7 @@ from farm.store.artifacts import resolve_artifact
 from farm.store.layers import layers_of, slowest_layers
 from farm.store.measurements import put_measurements
 from farm.store.read_only import run_query
-from farm.sweep import ranking
-from farm.targets import BUILTIN_TARGETS, NamedTarget, parse_size
+from farm.targets import BUILTIN_TARGETS, NamedTarget
 
 WORST_LAYERS = 10
 
@@ -41,25 +40,24 @@ class Querying(Session):
         if sort not in SORT_KEYS:
             raise UsageError(unknown("sort key", sort, SORT_KEYS))
         with self.store.read() as db:
-            entries = built(narrow(db, referred(db, reference), model, target))
-            if best and reference is None:
-                entries = ranking.current(entries, history.latest_results(db))
-        if fits is not None:
-            size = parse_size(fits)
-            entries = [
-                entry for entry in entries if (entry.sram_bytes or 0) + (entry.reserve_bytes or 0) <= size
-            ]
-        if best:
-            entries = ranking.best(entries)
+            entries = stored_builds(db, Selection(reference, model, target, best, fits))
         newest_first = sorted(entries, key=attrgetter("request_id"), reverse=True)
         return sorted(newest_first, key=attrgetter(*SORT_KEYS[sort]), reverse=sort == "newest")[:limit]
 
     def show(
-        self, reference: str | None = None, *, model: str | None = None, target: str | None = None
+        self,
+        reference: str | None = None,
+        *,
+        model: str | None = None,
+        target: str | None = None,
+        best: bool = False,
+        fits: int | str | None = None,
     ) -> Detail:
         """All that is known about one artifact."""
         with self.store.read() as db:
-            return history.read_details(db, [select_one(db, reference, model, target)])[0]
+            return history.read_details(
+                db, [select_one(db, Selection(reference, model, target, best, fits))]
+            )[0]
 
     def layers(
         self,
@@ -67,11 +65,13 @@ class Querying(Session):
         *,
         model: str | None = None,
         target: str | None = None,
+        best: bool = False,
+        fits: int | str | None = None,
         worst: int | None = None,
     ) -> list[LayerRow]:
         """One artifact's layers in order. For several, or with `worst`, the slowest by each estimator."""
         with self.store.read() as db:
-            selected = select(db, reference, model, target)
+            selected = select(db, Selection(reference, model, target, best, fits))
             entries = built(selected)
             if not entries:
                 raise FarmError(no_build(selected[0]))

@@ -23,6 +23,8 @@ class Reporting(Querying):
         *,
         model: str | None = None,
         target: str | None = None,
+        best: bool = False,
+        fits: int | str | None = None,
         threshold: float = DEFAULT_THRESHOLD,
         output: PathLike = "report.html",
     ) -> Path:
@@ -30,11 +32,11 @@ class Reporting(Querying):
         from farm.report.html import artifact_page
 
         page = None
-        if not (model or target):
+        if not (model or target or best or fits is not None):
             with self.store.read() as db:
                 if run := find_run(db, reference) if reference else history.latest_run(db):
                     page = _run_page(db, run, threshold)
-        page = page or artifact_page(self.show(reference, model=model, target=target))
+        page = page or artifact_page(self.show(reference, model=model, target=target, best=best, fits=fits))
         write_atomically(Path(output), page.encode())
         return Path(output)
 

@@ -2,20 +2,23 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from farm.api.outputs import write_outputs
+from sqlalchemy import Connection
+
+from farm.api.outputs import check_output, write_outputs
 from farm.scheduler.waiting import WATCH_SECONDS, Crew, RemoteCrew, persist, still_queued, wait_for_batch
 from farm.settings import Settings
-from farm.spec.errors import ModelError, UnavailableError
-from farm.spec.request import Request, Result
-from farm.store import batches
-from farm.store.activity import Progress, batch_toolchain, has_builds
-from farm.store.blobs import upload
+from farm.spec.errors import DamagedBlobError, ModelError, UnavailableError, UsageError
+from farm.spec.request import Model, Request, Result, verify_request
+from farm.spec.verdict import Verdict, VerifyOptions
+from farm.store import batches, verdicts
+from farm.store.activity import Progress, batch_toolchain, has_builds, workers_micros
+from farm.store.blobs import read_blob, upload
 from farm.store.database import Store
 from farm.store.results import batch_results, job_outcome
 from farm.store.schema import open_store
@@ -88,12 +91,15 @@ class Session:
         def attempt() -> list[Result]:
             upload(self.store, {blob: data for request in requests for blob, data in request.inputs.items()})
             with self.store.write() as db:
-                batch = batches.submit(db, self.toolchain, requests, name=name, priority=priority)
+                batch = batches.submit(
+                    db, self.toolchain, requests, name=name, priority=priority, micros=self._micros(db)
+                )
                 if name:
                     batches.supersede(db, batch, name)
                 batches.watch(db, batch, WATCH_SECONDS)
             return self._collect(batch, output, detach)
 
+        check_output(output, len(requests))
         results = attempt()
         if damaged := next((result for result in results if result.cause == "damaged"), None):
             log.warning("%s Doing so now.", damaged.error)
@@ -105,12 +111,7 @@ class Session:
     def ask(self, request: Request, result_type: type[T]) -> T:
         """Run one job whose answer is a value, not an artifact. Its failure is raised."""
         [result] = self.run([request])
-        if result.status != "ok":
-            raise ModelError(result.error)
-        with self.store.read() as db:
-            outcome = job_outcome(db, result.job)
-        assert outcome
-        return outcome.value(result_type)
+        return self._value(result, result_type)
 
     def wait(self, batch: int, *, output: PathLike | None = None) -> list[Result]:
         """The results of a batch. With no broker, its unfinished jobs are run here."""
@@ -118,6 +119,46 @@ class Session:
             batches.require_batch(db, batch)
             batches.watch(db, batch, WATCH_SECONDS)
         return self._collect(batch, output, detach=False)
+
+    def _value(self, result: Result, result_type: type[T]) -> T:
+        with self.store.read() as db:
+            outcome = job_outcome(db, result.job)
+        if outcome is None or outcome.failure:
+            raise (UsageError if result.cause == "usage" else ModelError)(result.error)
+        return outcome.value(result_type)
+
+    def _micros(self, db: Connection) -> list[str]:
+        """The versions of tflite-micro on whoever runs this session's jobs."""
+        return workers_micros(db, self.toolchain) if self.settings.broker else [self.toolchain.micro]
+
+    def _refusals(self, artifacts: Collection[str]) -> dict[str, str]:
+        """Why each of these artifacts that must not be handed out is refused. Every export asks this first.
+
+        Those that have yet to be checked, as from an older store, are checked now.
+        """
+        with self.store.read() as db:
+            pending = verdicts.unchecked(db, artifacts)
+        refusals, asked = {}, {}
+        for build in pending:
+            try:
+                source, file = (
+                    Model(build.model_name, read_blob(self.store, blob))
+                    for blob in (build.model_sha256, build.artifact)
+                )
+                asked[build] = verify_request(file, source, VerifyOptions(build.accelerator))
+            except DamagedBlobError as error:
+                refusals[build.artifact] = str(error)
+        for build, result in zip(asked, self.run(list(asked.values())) if asked else (), strict=True):
+            if result.status == "ok":
+                verdict = self._value(result, Verdict)
+                with self.store.write() as db:
+                    verdicts.mark_checked(db, build, verdict)
+            else:
+                refusals[build.artifact] = (
+                    f"The build could not be checked, so it is withheld. {result.error}"
+                )
+        with self.store.read() as db:
+            return refusals | verdicts.withheld(db, artifacts)
 
     def _collect(self, batch: int, output: PathLike | None, detach: bool) -> list[Result]:
         with self.store.read() as db:
@@ -127,14 +168,25 @@ class Session:
         if toolchain and not detach:
             with self._crew(batch, toolchain) as crew:
                 wait_for_batch(self.store, batch, crew, self.settings.patience, self.on_progress)
-        return persist(lambda: self._deliver(batch, None if detach else output), self.settings.patience)
+        patience = self.settings.patience
+        files = None if detach else persist(lambda: self._files(batch, output), patience)
+        refusals = self._refusals(files) if files else {}
+        return persist(lambda: self._deliver(batch, None if files is None else output, refusals), patience)
 
-    def _deliver(self, batch: int, output: PathLike | None) -> list[Result]:
+    def _files(self, batch: int, output: PathLike | None) -> set[str] | None:
+        """The artifacts to write, or None if `output` is to be left alone."""
+        with self.store.read() as db:
+            if output is None or not has_builds(db, batch):
+                return None
+            results = batch_results(db, batch)
+        check_output(output, len(results))
+        return {result.artifact for result in results if result.artifact}
+
+    def _deliver(self, batch: int, output: PathLike | None, refusals: Mapping[str, str]) -> list[Result]:
         with self.store.read() as db:
             results = batch_results(db, batch)
-            output = output if output is not None and has_builds(db, batch) else None
         if output is not None:
-            results = write_outputs(self.store, results, Path(output))
+            results = write_outputs(self.store, results, refusals, Path(output))
         with self.store.write(shared=True) as db:
             batches.watch(db, batch, -1.0)
         return results
@@ -156,7 +208,7 @@ class Session:
         if self.broker:
             yield RemoteCrew(self.store, toolchain)
         elif toolchain == self.toolchain.id:
-            with data_plane("local_pool")(self.store, self.settings, toolchain, batch) as pool:
+            with data_plane("local_pool")(self.store, self.settings, self.toolchain, batch) as pool:
                 yield pool
         else:
             raise UnavailableError(

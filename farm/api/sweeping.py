@@ -67,8 +67,13 @@ class Sweeping(Session):
         return schedule
 
     def schedule_list(self) -> list[Schedule]:
+        """The schedules. `last_error` also tells of a run that no worker can take."""
+        from farm.scheduler.nightly import stranded_runs
+
+        stranded = stranded_runs(self.store)
         with self.store.read() as db:
-            return schedules.list_schedules(db)
+            known = schedules.list_schedules(db)
+        return [replace(each, last_error=each.last_error or stranded.get(each.name)) for each in known]
 
     def schedule_remove(self, name: str) -> Schedule:
         """Remove a schedule by its name or its manifest's path. Its runs stay."""

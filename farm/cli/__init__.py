@@ -1,9 +1,12 @@
 """The command line: parse, call `farm.Farm`, render."""
 
+import errno
 import gc
 import io
+import os
 import signal
 import sys
+from contextlib import suppress
 
 from farm.cli.group import cli
 
@@ -18,5 +21,12 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name="farm")
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would flush it again
+        with suppress(OSError):
+            print(f"Error: Cannot write the output: {error.strerror}.", file=sys.stderr)
+        sys.exit(2)
     finally:
         gc.freeze()  # spares the exit a last pass over them

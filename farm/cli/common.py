@@ -19,7 +19,6 @@ Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 PATH = click.Path(path_type=Path, readable=False)  # one unreadable model must not stop the others
-FOLDER = click.Path(path_type=Path, file_okay=False)
 
 _SETTINGS = ("db", "broker", "concurrency", "job_timeout", "job_memory")
 
@@ -50,10 +49,10 @@ output_option = click.option(
     "-o",
     "--output-dir",
     "output",
-    type=FOLDER,
+    type=PATH,
     default="output",
     metavar="DIR",
-    help="Files go to DIR/TARGET/MODEL_vela.tflite.  [default: output]",
+    help="Files go to DIR/TARGET/MODEL_vela.tflite, or one build to a .tflite file.  [default: output]",
 )
 detach_option = click.option("--detach", is_flag=True, help="Queue the work and return at once.")
 
@@ -119,6 +118,10 @@ selection = options(
     click.argument("reference", required=False, metavar="[ARTIFACT|RUN]"),
     click.option("-m", "--model", metavar="NAME", help="Only this model; * is a wildcard."),
     target_filter,
+)
+ranking_options = options(
+    click.option("--best", is_flag=True, help="The fastest build with the latest one's interface."),
+    click.option("--fits", metavar="SIZE", help="The best within this SRAM, reserve included."),
 )
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from farm.cli.common import FOLDER, detach_option, with_farm
+from farm.cli.common import PATH, detach_option, with_farm
 from farm.cli.output import (
     Column,
     Format,
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from farm import Farm
 
 _output_option = click.option(
-    "-o", "--output-dir", "output", type=FOLDER, metavar="DIR", help="Write the artifacts under this folder."
+    "-o", "--output-dir", "output", type=PATH, metavar="DIR", help="Write the artifacts under this folder."
 )
 
 
@@ -95,6 +95,10 @@ def wait(farm: "Farm", batches: tuple[int, ...], output: Path | None, format: Fo
       farm wait 12 -o output
     """
     chosen = batches or farm.current_batches()
+    if output and len(chosen) > 1:
+        from farm.api.outputs import check_output
+
+        check_output(output, len(chosen))
     show_results([result for batch in chosen for result in farm.wait(batch, output=output)], format)
 
 

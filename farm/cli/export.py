@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from farm.cli.common import PATH, selection, with_farm
+from farm.cli.common import PATH, ranking_options, selection, with_farm
 from farm.cli.diff import threshold_option
 from farm.cli.output import Column, json_option, print_json, print_table, print_text
 from farm.spec.export import FORMATS
@@ -25,6 +25,7 @@ _C_COLUMNS = (
 
 @click.command()
 @selection
+@ranking_options
 @click.option(
     "-f",
     "--format",
@@ -44,11 +45,13 @@ _C_COLUMNS = (
 def get(farm: "Farm", as_json: bool, **query: Any) -> None:
     """Write an artifact, or a run's, for firmware.
 
+    -m and -t alone mean the latest request's build. One that has failed a check is refused.
     C has the aligned model, the arena and fast-scratch sizes, the accelerator and the operator resolver.
 
     \b
     Example:
       farm get 3f9a -o kws.tflite
+      farm get -m kws -t himax-we2 --best --fits 256KiB
       farm get nightly -t himax-we2 --format c --self-test -o firmware
     """
     if not any(query[name] for name in ("reference", "model", "target")):
@@ -74,6 +77,7 @@ def _show(written: "Sequence[Written]") -> None:
 
 @click.command()
 @selection
+@ranking_options
 @threshold_option
 @click.option("-o", "--output", type=PATH, default="report.html", metavar="FILE", show_default=True)
 @json_option

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import asdict
 
-from farm.cli.common import selection, with_farm
+from farm.cli.common import ranking_options, selection, with_farm
 from farm.cli.output import (
     Column,
     Format,
@@ -71,7 +71,7 @@ def _print_entries(entries: Sequence[Entry], format: Format) -> None:
 @click.command()
 @selection
 @click.option("--fits", "--fits-in", metavar="SIZE", help="Only builds within this SRAM, reserve included.")
-@click.option("--best", is_flag=True, help="Only the fastest build of each model's latest version.")
+@click.option("--best", is_flag=True, help="Only the fastest build with the latest one's interface.")
 @click.option("--sort", type=click.Choice(list(SORT_KEYS)), default="model", show_default=True)
 @click.option(
     "-n", "--limit", type=click.IntRange(1), metavar="N", help=f"[default: {_TABLE_ROWS} in a table]"
@@ -97,6 +97,7 @@ def artifacts(farm: "Farm", format: Format, **query: Any) -> None:
 
 @click.command()
 @selection
+@ranking_options
 @format_options
 @with_farm()
 def show(farm: "Farm", format: Format, **query: Any) -> None:
@@ -152,13 +153,14 @@ def _figures(detail: Detail) -> list[tuple[str, str]]:
 
 @click.command()
 @selection
+@ranking_options
 @click.option("-n", "--worst", type=click.IntRange(1, 10**6), metavar="N", help="Only the N slowest.")
 @format_options
 @with_farm()
 def layers(farm: "Farm", format: Format, **query: Any) -> None:
     """List an artifact's NPU layers by source operator, with what bounds each.
 
-    For a run, or with no argument for the best builds in the store, list the ten slowest. A layer is bound
+    For a run, or with no argument for the latest builds in the store, list the ten slowest. A layer is bound
     by its MACs, the output stage, SRAM or flash. Cycles are estimates.
 
     \b
@@ -191,6 +193,8 @@ def sql(farm: "Farm", query: str, format: Format) -> None:
       v_results       each model and target ever asked for, failures included
       v_artifacts     each build, under the latest request for it
       v_layers        their NPU layers
+      v_withheld      the builds that have failed a check
+      v_failed_checks those checks, with their reasons
       v_runs          each sweep, with counts by status
       v_measurements  every measured cycle count
 

@@ -52,4 +52,5 @@ def scheduler(farm: "Farm") -> None:
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    run_scheduler(farm, stop)
+    broker = farm.broker  # a bad URL is refused before the store is opened
+    run_scheduler(farm.store, broker, farm.toolchain, farm.settings.lease, stop)

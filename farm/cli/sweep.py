@@ -28,7 +28,7 @@ _SCHEDULE_COLUMNS = (
     Column("name", "name"),
     Column("schedule", "cron"),
     Column("next (UTC)", "next_at"),
-    Column("last run", lambda schedule: "failed" if schedule.last_error else schedule.last_run),
+    Column("last run", lambda schedule: "see below" if schedule.last_error else schedule.last_run),
     Column("manifest", "manifest"),
 )
 

@@ -4,6 +4,7 @@ The message holds nothing, so losing or repeating it is harmless, and what is on
 """
 
 import re
+from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
@@ -20,16 +21,27 @@ _QUEUE = Queue("npu-farm", Exchange("npu-farm", type="fanout"), routing_key="wak
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
 
 
+class _OwnCelery(Celery):  # type: ignore[misc]
+    """Celery on our URL alone. Another application's CELERY_BROKER_* variables outrank all its settings."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__("npu-farm", set_as_current=False, fixups=[], loader="app")
+        self._url = url
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_read(self._url, **options)
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_write(self._url, **options)
+
+
 class Broker:
     def __init__(self, url: str) -> None:
         self._address = _address(url)
-        url = _with_tls_defaults(url)
-        self.app = Celery("npu-farm", set_as_current=False, fixups=[])
+        self.app = _OwnCelery(_with_tls_defaults(url))
+        self.app.config_from_object({"broker_transport": None})  # or CELERY_CONFIG_MODULE would be imported
         self.app.backend_cls = "disabled"  # only this outranks another application's CELERY_RESULT_BACKEND
         self.app.conf.update(
-            # Celery would let CELERY_BROKER_URL outrank broker_url, but not these.
-            broker_read_url=url,
-            broker_write_url=url,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
             broker_channel_error_retry=True,

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from farm.api.session import Session
+from farm.scheduler.waiting import missing_worker
 from farm.spec.errors import UsageError
 from farm.spec.records import Schedule
+from farm.store.activity import batch_toolchain, workers_micros
 from farm.store.batches import BACKGROUND, submit
 from farm.store.database import Store
 from farm.store.schedules import list_schedules, now, put_schedule, take_turn
@@ -18,16 +19,27 @@ from farm.toolchain import Toolchain
 log = logging.getLogger(__name__)
 
 
-def fire_schedules(farm: Session) -> None:
+def fire_schedules(store: Store, toolchain: Toolchain) -> None:
     """Submit a run for each schedule that is due.
 
     A schedule moves on in the transaction that creates its run, so each turn fires once however many
     schedulers there are. It moves past the present, so the turns missed in downtime make one run.
     """
-    with farm.store.read() as db:
+    with store.read() as db:
         due = list_schedules(db, due_only=True)
     for schedule in due:
-        _fire(farm.store, farm.toolchain, schedule)
+        _fire(store, toolchain, schedule)
+
+
+def stranded_runs(store: Store) -> dict[str, str]:
+    """For each schedule whose last run waits for a worker that is not there, a sentence that says so."""
+    stranded = {}
+    with store.read() as db:
+        for schedule in list_schedules(db):
+            toolchain = schedule.last_run and batch_toolchain(db, schedule.last_run)
+            if toolchain and (obstacle := missing_worker(store, db, toolchain)):
+                stranded[schedule.name] = f"Run {schedule.name}@{schedule.last_run} cannot go on. {obstacle}"
+    return stranded
 
 
 def _fire(store: Store, toolchain: Toolchain, due: Schedule) -> None:
@@ -42,7 +54,8 @@ def _fire(store: Store, toolchain: Toolchain, due: Schedule) -> None:
         next_at = next_firing(cron, now(db))
         if not take_turn(db, due, next_at):
             return
-        run = submit(db, toolchain, requests, name=manifest.name, priority=BACKGROUND)
+        micros = workers_micros(db, toolchain)
+        run = submit(db, toolchain, requests, name=manifest.name, priority=BACKGROUND, micros=micros)
         put_schedule(db, replace(due, cron=cron, next_at=next_at, last_run=run, last_error=None))
     log.info("Started run %s@%d", manifest.name, run)
 

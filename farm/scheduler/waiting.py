@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
+from sqlalchemy import Connection
+
 from farm.spec.errors import UnavailableError
 from farm.store.activity import Progress, batch_progress, live_workers
 from farm.store.batches import watch
@@ -39,14 +41,22 @@ class RemoteCrew:
 
     def require_worker(self) -> None:
         with self._store.read() as db:
-            toolchains = {worker.toolchain for worker in live_workers(db) if not worker.local}
-        if not toolchains:
-            raise UnavailableError(f"No worker is running on {self._store}. Start one with: farm worker")
-        if self._toolchain not in toolchains:
-            raise UnavailableError(
-                f"No worker has this request's toolchain, {self._toolchain}; they have "
-                f"{', '.join(sorted(toolchains))}. Install the same npu-farm, Vela and LiteRT on both sides."
-            )
+            obstacle = missing_worker(self._store, db, self._toolchain)
+        if obstacle:
+            raise UnavailableError(obstacle)
+
+
+def missing_worker(store: Store, db: Connection, toolchain: str) -> str | None:
+    """Why no worker can take a job of this toolchain, if none can."""
+    toolchains = {worker.toolchain for worker in live_workers(db) if not worker.local}
+    if not toolchains:
+        return f"No worker is running on {store}. Start one with: farm worker"
+    if toolchain not in toolchains:
+        return (
+            f"No worker has this request's toolchain, {toolchain}; they have "
+            f"{', '.join(sorted(toolchains))}. Install the same npu-farm, Vela and LiteRT on both sides."
+        )
+    return None
 
 
 def wait_for_batch(

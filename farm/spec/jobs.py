@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from farm.spec.build import Build
 from farm.spec.target import Target
+from farm.spec.verdict import Finding
 
 T = TypeVar("T")
 
@@ -15,9 +16,11 @@ Status = Literal["ok", "no_fit", "failed", "cancelled"]
 State = Literal["queued", "running", "waiting", Status]
 UNFINISHED = ("queued", "running", "waiting")
 
-Cause = Literal["model", "no_fit", "crash", "timeout", "memory", "lost", "damaged", "cancelled", "bug"]
+Cause = Literal[
+    "model", "no_fit", "usage", "crash", "timeout", "memory", "lost", "damaged", "cancelled", "bug"
+]
 # These follow from the job's input. The rest are accidents, and are not remembered as its answer.
-REPEATABLE_CAUSES = ("model", "no_fit", "crash")
+REPEATABLE_CAUSES = ("model", "no_fit", "usage", "crash")
 
 
 def sha256(data: bytes) -> str:
@@ -85,6 +88,7 @@ class Products(Struct):
     blobs: list[bytes] = []
     block_records: list[BlockRecord] = []
     kept: KeptBuild | None = None
+    findings: list[Finding] = []
     memo: dict[str, bytes] = {}  # JSON values that the job finds again when it is resumed
 
 
@@ -96,6 +100,7 @@ class Claim(Struct, frozen=True):
     kind: str
     args: bytes  # JSON
     memo: dict[str, bytes]
+    micro: str = ""  # the worker's version of tflite-micro
 
 
 class TuneSummary(Struct, frozen=True):

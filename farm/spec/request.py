@@ -1,6 +1,6 @@
 """What is asked of the farm, and what it answers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -146,6 +146,14 @@ class VerifyInputs(Struct, frozen=True):
     file: str  # a blob
     samples: tuple[tuple[str, str], ...]  # the name and the blob of each
     options: VerifyOptions
+
+
+def verify_request(
+    file: Model, source: Model, options: VerifyOptions, samples: Sequence[Model] = ()
+) -> Request:
+    inputs = VerifyInputs(file.sha256, tuple((each.name, each.sha256) for each in samples), options)
+    blobs = tuple(each.data for each in (file, *samples))
+    return Request("verify", source, options.accelerator or "", None, inputs, blobs)
 
 
 class VerifyArgs(Struct, frozen=True):

@@ -21,6 +21,20 @@ class Difference(Struct, frozen=True):
     error: float | None  # the largest, in quantisation steps; None if nothing resembles the tensor
 
 
+class Finding(Struct, frozen=True):
+    """What one check said of a compiled file, and what it took for granted.
+
+    A failure withholds the file only if the store built it from that `model` and for that `accelerator`.
+    """
+
+    file: str  # its SHA-256
+    name: str  # of the check, such as "hazards"
+    check: Check
+    model: str | None = None  # None where the check does not depend on it
+    accelerator: str | None = None
+    inputs: str = ""  # names the values that the file ran on
+
+
 class Verdict(Struct, frozen=True):
     hazards: Check
     reference: Check

@@ -12,10 +12,14 @@ from farm.spec.errors import UsageError
 from farm.spec.jobs import UNFINISHED, State
 from farm.store.batches import require_batch
 from farm.store.columns import Now, upsert
-from farm.store.graph import job_tree
+from farm.store.graph import job_tree, last_micro
 from farm.store.tables import attempts, batches, jobs, needs, requests, workers
+from farm.store.verdicts import CHECK_FAILURE
+from farm.toolchain import Toolchain
 
 _IS_BUILD = requests.c.kind.in_(("build", "tune"))
+# A job that found a file wrong has done its work, but the user who asked wants to see that the file failed.
+_STATUS = case((CHECK_FAILURE.is_not(None), "failed"), else_=jobs.c.state)
 
 
 class Progress(Struct, frozen=True):
@@ -71,9 +75,13 @@ class Attempt(Struct, frozen=True):
     log: str
 
 
-def announce_worker(db: Connection, name: str, toolchain: str, slots: int, local: bool, lease: float) -> None:
+def announce_worker(
+    db: Connection, name: str, toolchain: Toolchain, slots: int, local: bool, lease: float
+) -> None:
     alive = {"expires_at": Now(lease)}
-    row = upsert(db, workers).values(name=name, toolchain=toolchain, slots=slots, local=local, **alive)
+    row = upsert(db, workers).values(
+        name=name, toolchain=toolchain.id, micro=toolchain.micro, slots=slots, local=local, **alive
+    )
     db.execute(row.on_conflict_do_update(index_elements=["name"], set_=alive))
 
 
@@ -87,6 +95,14 @@ def live_workers(db: Connection) -> list[WorkerInfo]:
         WorkerInfo(row.name, row.toolchain, row.slots, row.local, running[row.name], row.created_at)
         for row in db.execute(select(workers).where(workers.c.expires_at > Now()).order_by(workers.c.name))
     ]
+
+
+def workers_micros(db: Connection, toolchain: Toolchain) -> list[str]:
+    """The versions of tflite-micro that a toolchain's workers have, or with none alive, last had."""
+    serving = select(workers.c.micro).where(
+        workers.c.toolchain == toolchain.id, ~workers.c.local, workers.c.expires_at > Now()
+    )
+    return sorted(set(db.scalars(serving)) or {last_micro(db, toolchain.id), toolchain.micro})
 
 
 def any_queued(db: Connection) -> bool:
@@ -126,7 +142,7 @@ def unfinished_batches(db: Connection) -> list[int]:
 def list_batches(db: Connection, limit: int) -> list[BatchInfo]:
     """The latest batches and all that are unfinished, newest first."""
     chosen = {*db.scalars(select(batches.c.id).order_by(batches.c.id.desc()).limit(limit))}
-    state = case((requests.c.cancelled, "cancelled"), else_=jobs.c.state)
+    state = case((requests.c.cancelled, "cancelled"), else_=_STATUS)
     rows = db.execute(
         select(
             batches,
@@ -154,8 +170,9 @@ def list_jobs(db: Connection, batch: int) -> list[JobInfo]:
     """Every job that a batch's answers rest on."""
     own = requests.c.batch_id == batch
     names = {row.job_id: (row.model_name, row.target_name) for row in db.execute(select(requests).where(own))}
-    columns = (jobs.c.attempt, jobs.c.worker, jobs.c.started_at, jobs.c.finished_at, jobs.c.error)
-    listing = select(jobs.c.id, jobs.c.kind, jobs.c.state, *columns).where(jobs.c.id.in_(_tree(db, batch)))
+    error = func.coalesce(jobs.c.error, CHECK_FAILURE)
+    columns = (jobs.c.attempt, jobs.c.worker, jobs.c.started_at, jobs.c.finished_at, error)
+    listing = select(jobs.c.id, jobs.c.kind, _STATUS, *columns).where(jobs.c.id.in_(_tree(db, batch)))
     return [
         JobInfo(job, kind, state, *names.get(job, (None, None)), *rest)
         for job, kind, state, *rest in db.execute(listing.order_by(jobs.c.id))

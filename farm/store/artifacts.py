@@ -12,9 +12,13 @@ from farm.store.columns import insert_new
 from farm.store.tables import artifacts, layers, models, targets
 
 
+def target_id(target: Target) -> str:
+    return digest(target)
+
+
 def put_targets(db: Connection, specs: Iterable[Target]) -> dict[Target, str]:
     """Store the targets, and give the id of each."""
-    ids = {spec: digest(spec) for spec in set(specs)}
+    ids = {spec: target_id(spec) for spec in set(specs)}
     if rows := [{"id": ids[spec], "accelerator": spec.accelerator, "spec": spec} for spec in ids]:
         db.execute(insert_new(db, targets), rows)
     return ids
@@ -34,6 +38,7 @@ def put_artifact(db: Connection, job: int, toolchain: str, kept: KeptBuild) -> N
         "toolchain": toolchain,
         "npu_ops": facts.npu_ops,
         "cpu_ops": facts.cpu_ops,
+        "checked": True,
     }
     artifact = db.scalar(insert(artifacts).returning(artifacts.c.id), row)
     layer_rows = [

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
 from sqlalchemy import Connection, Row, delete, exists, insert, select, update
 
 from farm.spec.errors import UsageError
@@ -15,6 +14,7 @@ from farm.store.blobs import hold_blobs, put_blobs
 from farm.store.columns import Now, chunks, insert_new
 from farm.store.graph import JobRef, demand, ensure_jobs, job_tree
 from farm.store.tables import batches, job_blobs, jobs, models, needs, requests, toolchains
+from farm.store.verdicts import doubt_builds
 from farm.toolchain import Toolchain
 
 INTERACTIVE, BACKGROUND = 0, 1
@@ -27,16 +27,23 @@ def submit(
     *,
     name: str | None = None,
     priority: int = INTERACTIVE,
+    micros: Sequence[str] = (),
 ) -> int:
-    """Store the requests as a batch, each joined to the job that answers it, and return the batch's id."""
+    """Store the requests as a batch, each joined to the job that answers it, and return the batch's id.
+
+    `micros` are the versions of tflite-micro on whoever will run the jobs, if that is not this installation.
+    """
     readable = {index: request for index, request in enumerate(asked) if not request.model.error}
     calls = {index: request.call for index, request in readable.items()}
-    batch, found = _start_batch(db, toolchain, calls, name, priority)
+    batch, found = _start_batch(db, toolchain, micros, calls, name, priority)
     _put_inputs(db, [(found[index].id, request) for index, request in readable.items()])
     target_ids = put_targets(db, (request.target for request in asked if request.target))
     rows = []
     for index, request in enumerate(asked):
         job = found.get(index)
+        if job and not job.finished and request.target and getattr(request.options, "verify", False):
+            # The thorough check may turn down, and not keep, the very bytes that a plain request has kept.
+            doubt_builds(db, request.model.sha256, target_ids[request.target])
         rows.append(
             {
                 "batch_id": batch,
@@ -74,7 +81,7 @@ def cancel(db: Connection, batch: int) -> int:
     return stopped
 
 
-def retry(db: Connection, toolchain: Toolchain, batch: int) -> int:
+def retry(db: Connection, toolchain: Toolchain, batch: int, micros: Sequence[str] = ()) -> int:
     """Submit a batch's requests as a new batch, having forgotten the failures that it met."""
     require_batch(db, batch)
     _forget_failures(db, batch)
@@ -85,7 +92,7 @@ def retry(db: Connection, toolchain: Toolchain, batch: int) -> int:
         for job in db.execute(select(jobs).where(own_jobs))
     }
     calls = {index: old_calls[row.job_id] for index, row in enumerate(asked) if row.model_sha256}
-    again, found = _start_batch(db, toolchain, calls, None, INTERACTIVE)
+    again, found = _start_batch(db, toolchain, micros, calls, None, INTERACTIVE)
     for index, job in found.items():
         held = db.scalars(select(job_blobs.c.sha256).where(job_blobs.c.job_id == asked[index].job_id))
         hold_blobs(db, [(job.id, blob) for blob in held])
@@ -134,14 +141,22 @@ def _questions(db: Connection, batch: int) -> set[Row[Any]]:
 
 
 def _start_batch(
-    db: Connection, toolchain: Toolchain, calls: Mapping[int, Call], name: str | None, priority: int
+    db: Connection,
+    toolchain: Toolchain,
+    micros: Sequence[str],
+    calls: Mapping[int, Call],
+    name: str | None,
+    priority: int,
 ) -> tuple[int, dict[int, JobRef]]:
-    db.execute(insert_new(db, toolchains), asdict(toolchain))
+    db.execute(
+        insert_new(db, toolchains), {column.name: getattr(toolchain, column.name) for column in toolchains.c}
+    )
     batch = db.execute(
         insert(batches).returning(batches.c.id), {"name": name, "priority": priority}
     ).scalar_one()
     keys = {index: call.key(toolchain.id) for index, call in calls.items()}
-    found = ensure_jobs(db, {keys[index]: call for index, call in calls.items()}, toolchain.id, priority)
+    by_key = {keys[index]: call for index, call in calls.items()}
+    found = ensure_jobs(db, by_key, toolchain.id, micros or [toolchain.micro], priority)
     demand(db, found.values(), [batch], priority)
     return batch, {index: found[key] for index, key in keys.items()}
 

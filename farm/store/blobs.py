@@ -50,6 +50,13 @@ def hold_blobs(db: Connection, holders: Iterable[tuple[int, str]]) -> None:
         db.execute(insert_new(db, job_blobs), rows)
 
 
+def holds_blobs(db: Connection, job: int, names: Iterable[str]) -> bool:
+    """Whether all these blobs are stored, and kept for the job."""
+    held = select(blobs.c.sha256).join(job_blobs, job_blobs.c.sha256 == blobs.c.sha256)
+    wanted = set(names)
+    return not wanted or wanted <= set(db.scalars(held.where(job_blobs.c.job_id == job)))
+
+
 def _intact(db: Connection, blob: str) -> bytes | None:
     data = db.scalar(
         select(blobs.c.data).where(blobs.c.sha256 == blob).execution_options(binary_results=True)

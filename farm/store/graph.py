@@ -1,6 +1,6 @@
 """Adding jobs and the dependencies between them. All of this needs a transaction that runs alone."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,11 +18,34 @@ class JobRef(NamedTuple):
     finished: bool
 
 
+def answer_key(key: Any, micro: Any) -> Any:
+    """A finished job's key: its call's, and the version of tflite-micro that its checks could use.
+
+    Any worker of the toolchain may take a job, so the version is known only at the end. Both may be columns.
+    """
+    return key + "/" + micro
+
+
+def last_micro(db: Connection, toolchain: str) -> str:
+    """The version of tflite-micro behind a toolchain's newest answer."""
+    answers = select(jobs.c.key).where(jobs.c.toolchain == toolchain, jobs.c.key.contains("/"))
+    key: str = db.scalar(answers.order_by(jobs.c.id.desc()).limit(1)) or ""
+    return key.partition("/")[2]
+
+
 def ensure_jobs(
-    db: Connection, calls: Mapping[str, Call], toolchain: str, priority: int, cost: float | None = None
+    db: Connection,
+    calls: Mapping[str, Call],
+    toolchain: str,
+    micros: Sequence[str],
+    priority: int,
+    cost: float | None = None,
 ) -> dict[str, JobRef]:
-    """The job of each key. Those that the store lacks are queued; a `cost` replaces the calls' own."""
-    found = _find(db, calls)
+    """The job of each key, unfinished or answered with one of these versions of tflite-micro.
+
+    Those that the store lacks are queued. A `cost` replaces the calls' own.
+    """
+    found = _find(db, calls, micros)
     missing = sorted((key for key in calls if key not in found), key=lambda key: -calls[key].cost)
     rows = [
         {
@@ -54,20 +77,22 @@ def demand(db: Connection, roots: Collection[JobRef], batches: Collection[int], 
             db.execute(update(jobs).where(jobs.c.id.in_(slower)).values(priority=priority))
 
 
-def depend_on(db: Connection, parent: Row[Any], calls: Mapping[str, Call]) -> dict[str, Outcome | None]:
+def depend_on(
+    db: Connection, parent: Row[Any], calls: Mapping[str, Call], micro: str
+) -> dict[str, Outcome | None]:
     """Make the calls dependencies of a job, and give the outcome of each that has one.
 
     A call that the job made before it was resumed finds the same sub-job, even one whose failure is not
     remembered for others.
     """
-    known = _dependency_outcomes(db, parent.id)
+    known = dependency_outcomes(db, parent.id)
     if new := {key: call for key, call in calls.items() if key not in known}:
-        children = ensure_jobs(db, new, parent.toolchain, parent.priority, parent.cost)
+        children = ensure_jobs(db, new, parent.toolchain, [micro], parent.priority, parent.cost)
         edges = [{"parent_id": parent.id, "key": key, "child_id": job.id} for key, job in children.items()]
         db.execute(insert(dependencies), edges)
         batches = db.scalars(select(needs.c.batch_id).where(needs.c.job_id == parent.id)).all()
         demand(db, children.values(), batches, parent.priority)
-        known = _dependency_outcomes(db, parent.id)
+        known = dependency_outcomes(db, parent.id)
     return {key: known[key] for key in calls}
 
 
@@ -84,16 +109,20 @@ def outcome_of(job: Any) -> Outcome | None:
     return Outcome(job.result) if job.state == "ok" else Outcome(failure=Failure(job.cause, job.error))
 
 
-def _dependency_outcomes(db: Connection, parent: int) -> dict[str, Outcome | None]:
+def dependency_outcomes(db: Connection, parent: int) -> dict[str, Outcome | None]:
+    """The outcome so far of each call that a job has made, by its key. This needs no transaction."""
     children = select(dependencies.c.key, *OUTCOME_COLUMNS).join(jobs, jobs.c.id == dependencies.c.child_id)
     return {
         row.key: outcome_of(row) for row in db.execute(children.where(dependencies.c.parent_id == parent))
     }
 
 
-def _find(db: Connection, keys: Collection[str]) -> dict[str, JobRef]:
-    return {
+def _find(db: Connection, keys: Collection[str], micros: Sequence[str]) -> dict[str, JobRef]:
+    """Where a key has several jobs, an answer goes before a job in flight, and a later of `micros` first."""
+    calls = {key: key for key in keys} | {answer_key(key, micro): key for micro in micros for key in keys}
+    stored = {
         job.key: JobRef(job.id, job.state not in UNFINISHED)
-        for chunk in chunks(keys)
+        for chunk in chunks(calls)
         for job in db.execute(select(jobs.c.key, jobs.c.id, jobs.c.state).where(jobs.c.key.in_(chunk)))
     }
+    return {call: stored[key] for key, call in calls.items() if key in stored}

@@ -4,16 +4,21 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, DateTime, TableClause, column, func, select, table
 
+from farm.spec.build import Checks
 from farm.spec.errors import UsageError
+from farm.spec.jobs import UNFINISHED
 from farm.spec.records import Detail, Entry, Run
 from farm.spec.spelling import unknown
 from farm.store.columns import UserText, chunks
 from farm.store.layers import layers_of
 from farm.store.tables import artifacts, batches, jobs, requests, targets, toolchains
+from farm.store.verdicts import failures_of
 
 _TYPES: dict[str, Any] = {"requested_at": DateTime, "model": UserText, "target": UserText}
+_CHECKS = set(Checks.__struct_fields__)
 _RUN_REFERENCE = re.compile(r"((?P<name>.+)@)?(?P<id>\d{1,18})|(?P<series>.+)~(?P<back>\d{1,9})", re.A | re.S)
 _NEWEST_RUN = select(batches.c.id).where(batches.c.name.is_not(None)).order_by(batches.c.id.desc()).limit(1)
 
@@ -22,7 +27,7 @@ def _view(name: str) -> TableClause:
     return table(name, *(column(field, _TYPES.get(field)) for field in (*Entry.__struct_fields__, "run_id")))
 
 
-_results, _artifacts = _view("v_results"), _view("v_artifacts")
+_results, _artifacts, _withheld = _view("v_results"), _view("v_artifacts"), _view("v_withheld")
 
 
 def _entries(db: Connection, view: TableClause, *conditions: ColumnElement[bool]) -> list[Entry]:
@@ -31,21 +36,32 @@ def _entries(db: Connection, view: TableClause, *conditions: ColumnElement[bool]
 
 
 def artifact_entries(db: Connection, only: Iterable[str] | None = None) -> list[Entry]:
-    """Each artifact under every model, target and estimator that it is known by, oldest first."""
+    """Each artifact under every model, target and estimator that it is known by, oldest first.
+
+    A withheld artifact is among them only if `only` names it, and then has the status "failed".
+    """
     if only is None:
         return _entries(db, _artifacts)
     return [
         entry
         for chunk in chunks(only)
-        for entry in _entries(db, _artifacts, _artifacts.c.artifact.in_(chunk))
+        for view in (_artifacts, _withheld)
+        for entry in _entries(db, view, view.c.artifact.in_(chunk))
     ]
 
 
-def latest_results(db: Connection) -> list[Entry]:
-    """The last request that ran to its end, for each model and target by name."""
-    ended = _results.alias()
-    last = select(func.max(ended.c.request_id)).where(ended.c.status.in_(("ok", "no_fit", "failed")))
-    return _entries(db, _results, _results.c.request_id.in_(last.group_by(ended.c.model, ended.c.target)))
+def latest_results(db: Connection, finished: bool = False) -> list[Entry]:
+    """The last request that was not withdrawn, for each model's name and each target, oldest first."""
+    passed_over = ("cancelled", *(UNFINISHED if finished else ()))
+    last = (
+        select(func.max(requests.c.id))
+        .join_from(requests, jobs)
+        .where(
+            requests.c.kind.in_(("build", "tune")), ~requests.c.cancelled, jobs.c.state.not_in(passed_over)
+        )
+        .group_by(requests.c.model_name, requests.c.target_name, requests.c.target_id)
+    )
+    return _entries(db, _results, _results.c.request_id.in_(last))
 
 
 def known_names(db: Connection, kind: str) -> list[str]:
@@ -104,6 +120,7 @@ def read_details(db: Connection, entries: Sequence[Entry]) -> list[Detail]:
     details = []
     for entry in entries:
         row = db.execute(query.where(artifacts.c.id == entry.build_id)).one()
+        failed = failures_of(db, row.sha256) if entry.error else {}
         details.append(
             Detail(
                 entry,
@@ -112,9 +129,9 @@ def read_details(db: Connection, entries: Sequence[Entry]) -> list[Detail]:
                 litert_version=row.litert,
                 built_at=row.created_at,
                 built_by=row.worker,
-                checks=row.checks,
+                checks=replace(row.checks, **{name: failed[name] for name in failed.keys() & _CHECKS}),
                 input_overwritten=row.input_overwritten,
-                notes=row.notes,
+                notes=(*filter(None, [entry.error]), *row.notes),
                 front=row.front,
                 placements=row.placements,
                 layers=layers_of(db, row.id),

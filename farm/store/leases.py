@@ -13,6 +13,7 @@ from sqlalchemy import (
     Connection,
     Float,
     Row,
+    Text,
     Update,
     and_,
     bindparam,
@@ -26,11 +27,12 @@ from sqlalchemy import (
 
 from farm.spec.jobs import REPEATABLE_CAUSES, Call, Claim, Failure, Outcome, Products, sha256
 from farm.store.artifacts import put_artifact
-from farm.store.blobs import hold_blobs, put_blobs
+from farm.store.blobs import hold_blobs, holds_blobs, put_blobs
 from farm.store.block_configs import put_block_records
 from farm.store.columns import Now
-from farm.store.graph import depend_on
+from farm.store.graph import answer_key, depend_on, dependency_outcomes
 from farm.store.tables import attempts, dependencies, jobs, needs
+from farm.store.verdicts import put_findings
 
 MAX_LOSSES = 5
 
@@ -43,13 +45,21 @@ _FIND_HELD = select(jobs).where(_HELD).with_for_update(key_share=True)
 _LEAVE = update(jobs).where(_HELD).values(lease_expires_at=None)
 _LEAVE = _LEAVE.returning(jobs.c.id, jobs.c.attempt, jobs.c.worker, jobs.c.started_at, jobs.c.toolchain)
 _children = jobs.alias()
-_RESTS_ON_ACCIDENT = exists().where(
-    dependencies.c.parent_id == bindparam("job"),
-    dependencies.c.child_id == _children.c.id,
-    _children.c.key.is_(None),
+_HAS_CHILD = exists().where(
+    dependencies.c.parent_id == bindparam("job"), dependencies.c.child_id == _children.c.id
+)
+_MICRO = bindparam("micro", type_=Text)
+# An answer that rests on one from a worker with another tflite-micro, or none, counts as made with none.
+_MIXED = _HAS_CHILD.where(_children.c.key != answer_key(dependencies.c.key, _MICRO))
+_ANSWER_KEY = answer_key(jobs.c.key, case((_MIXED, ""), else_=_MICRO))
+_same_answer = jobs.alias()
+_IS_REMEMBERED = and_(
+    bindparam("repeatable", type_=Boolean),
+    ~_HAS_CHILD.where(_children.c.key.is_(None)),  # it would rest on an accident
+    ~exists().where(_same_answer.c.key == _ANSWER_KEY),  # it was asked for in the hope of another worker
 )
 _FINISH = _LEAVE.values(
-    key=case((and_(bindparam("repeatable", type_=Boolean), ~_RESTS_ON_ACCIDENT), jobs.c.key)),
+    key=case((_IS_REMEMBERED, _ANSWER_KEY)),
     finished_at=Now(),
 ).returning(exists().where(dependencies.c.child_id == bindparam("job")).label("has_parents"))
 _RECORD_ATTEMPT = insert(attempts).values(ended_at=Now())
@@ -71,13 +81,13 @@ _COUNT_DOWN = (
 
 
 def claim(
-    db: Connection, worker: str, toolchain: str, lease: float, batch: int | None = None
+    db: Connection, worker: str, toolchain: str, lease: float, batch: int | None = None, micro: str = ""
 ) -> Claim | None:
     """Take the most urgent queued job, of one batch or of any."""
     values = {"worker": worker, "own_toolchain": toolchain, "lease": lease}
     scope = {} if batch is None else {"batch": batch}
     job = db.execute(_claim_statement(bool(scope)), values | scope).first()
-    return None if job is None else Claim(job.id, job.attempt, job.kind, job.args, job.memo or {})
+    return None if job is None else Claim(job.id, job.attempt, job.kind, job.args, job.memo or {}, micro)
 
 
 def renew(db: Connection, claims: Collection[Claim], lease: float) -> list[Claim]:
@@ -96,6 +106,7 @@ def finish(db: Connection, claim: Claim, outcome: Outcome, products: Products, l
         "result": None if failure else outcome.result,
         "cause": failure and failure.cause,
         "error": failure and failure.message,
+        "micro": claim.micro,
         "repeatable": not failure or failure.cause in REPEATABLE_CAUSES,
     }
     if failure:
@@ -107,6 +118,17 @@ def finish(db: Connection, claim: Claim, outcome: Outcome, products: Products, l
     return bool(job.has_parents) and _tell_parents(db, job.id)
 
 
+def recall(db: Connection, claim: Claim, keys: Sequence[str], products: Products) -> list[Outcome] | None:
+    """What `gather` would give, if it would change nothing, as when a job is replayed. This only reads."""
+    if products != Products(blobs=products.blobs) or not holds_blobs(
+        db, claim.job, map(sha256, products.blobs)
+    ):
+        return None
+    known = dependency_outcomes(db, claim.job)
+    outcomes = [outcome for key in keys if (outcome := known.get(key))]
+    return outcomes if len(outcomes) == len(keys) else None
+
+
 def gather(db: Connection, claim: Claim, calls: Sequence[Call], products: Products) -> list[Outcome] | None:
     """The outcomes of a job's sub-jobs, or None if it must stop, to be run again when they have finished."""
     job = db.execute(_FIND_HELD, _held(claim)).first()
@@ -116,7 +138,7 @@ def gather(db: Connection, claim: Claim, calls: Sequence[Call], products: Produc
     if products.memo:
         db.execute(update(jobs).where(jobs.c.id == job.id).values(memo=(job.memo or {}) | products.memo))
     keys = [call.key(job.toolchain) for call in calls]
-    outcomes = depend_on(db, job, dict(zip(keys, calls, strict=True)))
+    outcomes = depend_on(db, job, dict(zip(keys, calls, strict=True)), claim.micro)
     if unfinished := sum(outcome is None for outcome in outcomes.values()):
         _end_attempt(db, claim, _LEAVE, {"state": "waiting", "waiting_for": unfinished}, "suspended", "")
         return None
@@ -211,5 +233,6 @@ def _put_products(db: Connection, job: Row[Any], products: Products) -> None:
     put_blobs(db, contents)
     hold_blobs(db, ((job.id, blob) for blob in contents))
     put_block_records(db, job.toolchain, products.block_records)
+    put_findings(db, job.id, products.findings)
     if kept:
         put_artifact(db, job.id, job.toolchain, kept)

@@ -3,22 +3,25 @@
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, func, select
 
 from farm.spec.jobs import Outcome, TuneSummary
 from farm.spec.request import Result
 from farm.store.graph import OUTCOME_COLUMNS, outcome_of
 from farm.store.tables import artifacts, jobs, requests
+from farm.store.verdicts import CHECK_FAILURE, WITHHELD
 
 _FIGURES = [column for column in artifacts.c if column.name in Result.__struct_fields__]
 
 
 def batch_results(db: Connection, batch: int) -> list[Result]:
     """One result for each request, in the order that they were submitted."""
+    objection = func.coalesce(WITHHELD.c.error, CHECK_FAILURE).label("objection")
     rows = db.execute(
-        select(requests, *OUTCOME_COLUMNS, artifacts.c.sha256, *_FIGURES)
+        select(requests, *OUTCOME_COLUMNS, artifacts.c.sha256, *_FIGURES, objection)
         .join_from(requests, jobs)
         .outerjoin(artifacts, artifacts.c.job_id == jobs.c.id)
+        .outerjoin(WITHHELD, WITHHELD.c.artifact == artifacts.c.sha256)
         .where(requests.c.batch_id == batch)
         .order_by(requests.c.id)
     )
@@ -40,6 +43,8 @@ def _result(row: Row[Any]) -> Result:
     if row.cancelled:
         error = f"Cancelled. Run it again with: farm retry {row.batch_id}"
         return Result(**fields, status="cancelled", cause="cancelled", error=error)
+    if row.objection:
+        return Result(**fields, status="failed", cause="model", error=row.objection)
     if row.sha256:
         fields |= {"artifact": row.sha256} | {column.name: row._mapping[column] for column in _FIGURES}
         if row.kind == "tune":

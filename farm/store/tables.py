@@ -16,13 +16,14 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
 )
 
 from farm.spec.build import Checks, FrontPoint, Placement, Shape
 from farm.spec.target import Target
 from farm.store.columns import EncodedJson, Id, Json, Now, UserText
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData(
     naming_convention={
@@ -92,6 +93,7 @@ workers = Table(
     required("local", Boolean),  # a command's own pool, which takes nobody else's jobs
     required("expires_at", DateTime),
     created_at(),
+    required("micro", Text, server_default=""),  # its version of tflite-micro
 )
 
 # A finished job never changes, except that it may give up its key: the same call then makes a new job.
@@ -99,7 +101,7 @@ jobs = Table(
     "jobs",
     metadata,
     Column("id", Id, primary_key=True),
-    Column("key", Text, unique=True),
+    Column("key", Text, unique=True),  # the call's key, and once it has finished, see `graph.answer_key`
     required("kind", Text),
     required("args", EncodedJson),
     required("toolchain", Text),
@@ -219,6 +221,24 @@ artifacts = Table(
     required("notes", Json(tuple[str, ...])),
     required("front", Json(tuple[FrontPoint, ...])),
     required("placements", Json(tuple[Placement, ...])),
+    required("checked", Boolean, server_default=false()),  # if not, it is checked before it is exported
+)
+
+# Every check that a file has failed. They outlive artifacts, since the same bytes may be built again.
+failed_checks = Table(
+    "failed_checks",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("sha256", Text, index=True),
+    required("name", Text),
+    required("reason", UserText),
+    Column("model_sha256", Text),  # this and the next two are as in a Finding
+    Column("accelerator", Text),
+    required("inputs", Text),
+    # "firm"; or "doubtful" if an earlier release's check found it, and "lifted" once today's has passed
+    required("standing", Text),
+    Column("job_id", ForeignKey("jobs.id", ondelete="SET NULL"), index=True),
+    created_at(),
 )
 
 layers = Table(

@@ -13,11 +13,14 @@ def _latest_measurement(source: str) -> str:
     ) AS {source}_cycles"""
 
 
-VIEWS = {
-    "v_results": f"""
+def _results(builds: str) -> str:
+    """A row for each request. It has its build's figures if `builds`, a condition, holds."""
+    return f"""
         SELECT r.id AS request_id, b.id AS run_id, b.name AS run, b.created_at AS requested_at,
             r.model_name AS model, r.target_name AS target, t.accelerator, r.kind AS mode, r.options,
-            CASE WHEN r.cancelled THEN 'cancelled' ELSE j.state END AS status, j.error,
+            CASE WHEN r.cancelled THEN 'cancelled' WHEN w.artifact IS NULL THEN j.state ELSE 'failed' END
+                AS status,
+            coalesce(w.error, j.error) AS error,
             r.model_sha256, r.target_id, j.toolchain, a.sha256 AS artifact, a.id AS build_id,
             a.cycles, a.cycles_by, {", ".join(map(_latest_measurement, SOURCES))},
             a.sram_bytes, a.arena_bytes, a.fast_scratch_bytes, a.flash_bytes, a.reserve_bytes,
@@ -26,15 +29,40 @@ VIEWS = {
         JOIN batches b ON b.id = r.batch_id
         JOIN jobs j ON j.id = r.job_id
         LEFT JOIN targets t ON t.id = r.target_id
-        LEFT JOIN artifacts a ON a.job_id = r.job_id AND NOT r.cancelled
+        LEFT JOIN (
+            SELECT made.job_id, f.artifact, min(f.error) AS error
+            FROM v_failed_checks f CROSS JOIN artifacts made WHERE made.sha256 = f.artifact
+            GROUP BY made.job_id, f.artifact
+        ) w ON w.job_id = r.job_id AND NOT r.cancelled
+        LEFT JOIN artifacts a ON a.job_id = r.job_id AND NOT r.cancelled AND {builds}
         WHERE r.kind IN ('build', 'tune')
-    """,
-    "v_artifacts": """
-        SELECT * FROM v_results WHERE request_id IN (
-            SELECT max(r.id) FROM requests r JOIN artifacts a ON a.job_id = r.job_id
-            WHERE NOT r.cancelled
-            GROUP BY a.sha256, a.cycles_by, r.model_name, r.target_name, r.target_id
+    """
+
+
+_IS_LATEST = """request_id IN (
+    SELECT max(r.id) FROM requests r JOIN artifacts a ON a.job_id = r.job_id
+    WHERE NOT r.cancelled
+    GROUP BY a.sha256, a.cycles_by, r.model_name, r.target_name, r.target_id
+)"""
+
+VIEWS = {
+    # A check against another model, or for another accelerator, says nothing about the file.
+    "v_failed_checks": """
+        SELECT f.sha256 AS artifact, f.name, f.reason, f.created_at AS failed_at,
+            'Artifact ' || substr(f.sha256, 1, 10) || ' failed the ' || f.name
+                || ' check, so it is withheld. ' || f.reason AS error
+        FROM failed_checks f
+        WHERE f.standing != 'lifted' AND EXISTS (
+            SELECT 1 FROM artifacts a JOIN targets t ON t.id = a.target_id
+            WHERE a.sha256 = f.sha256
+                AND a.model_sha256 = coalesce(f.model_sha256, a.model_sha256)
+                AND t.accelerator = coalesce(f.accelerator, t.accelerator)
         )
+    """,
+    "v_results": _results("w.artifact IS NULL"),
+    "v_artifacts": f"SELECT * FROM v_results WHERE status = 'ok' AND {_IS_LATEST}",
+    "v_withheld": f"""
+        SELECT * FROM ({_results("true")} AND w.artifact IS NOT NULL) AS withheld WHERE {_IS_LATEST}
     """,
     "v_layers": """
         SELECT a.artifact, a.model, a.target, a.cycles_by, a.build_id, l.position, l.subgraph,

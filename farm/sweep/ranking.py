@@ -2,15 +2,46 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from operator import attrgetter, methodcaller
 
+import msgspec
+from msgspec import Struct
+
+from farm.spec.options import VelaOptions
 from farm.spec.records import SOURCES, Entry
 
 
-def current(entries: Iterable[Entry], latest: Iterable[Entry]) -> list[Entry]:
-    """The builds of each model's latest version. If that version failed, an older one does not stand in."""
-    versions = {(entry.model, entry.target, entry.model_sha256) for entry in latest}
-    return [entry for entry in entries if (entry.model, entry.target, entry.model_sha256) in versions]
+class _InterfaceOptions(Struct, frozen=True):
+    """The options of a build or a tune that its firmware must know of."""
+
+    int_io: bool = False
+    keep_input: bool = False
+    vela: VelaOptions = VelaOptions()
+
+
+def stand_ins(entries: Iterable[Entry], latest: Iterable[Entry]) -> list[Entry]:
+    """The builds that firmware could take in the place of what each latest request asked for.
+
+    They are of the same version of the model, for the same hardware, and have the same interface. So if that
+    version failed, an older one does not stand in.
+    """
+    keeps_input = {_interface(entry): _options(entry.options).keep_input for entry in latest}
+    return [
+        entry
+        for entry in entries
+        if (must_keep := keeps_input.get(_interface(entry))) is not None
+        and (not must_keep or _options(entry.options).keep_input)
+    ]
+
+
+def fitting(entries: Iterable[Entry], sram: int) -> list[Entry]:
+    """The builds that this much SRAM holds, with the runtime's reserve."""
+    return [
+        each
+        for each in entries
+        if each.artifact and (each.sram_bytes or 0) + (each.reserve_bytes or 0) <= sram
+    ]
 
 
 def best(entries: Iterable[Entry]) -> list[Entry]:
@@ -19,6 +50,17 @@ def best(entries: Iterable[Entry]) -> list[Entry]:
     for entry in entries:
         rivals[entry.model, entry.target, entry.target_id].append(entry)
     return [winner for group in rivals.values() for winner in _winners(group)]
+
+
+@lru_cache(1024)
+def _options(stored: str) -> _InterfaceOptions:
+    return msgspec.json.decode(stored, type=_InterfaceOptions)
+
+
+def _interface(entry: Entry) -> tuple[object, ...]:
+    options = _options(entry.options)
+    calling = options.int_io, options.vela.separate_io_regions, options.vela.cop_format
+    return entry.model, entry.model_sha256, entry.target, entry.target_id, calling
 
 
 def _winners(rivals: list[Entry]) -> Iterable[Entry]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, get_args
 from farm.spec.errors import UsageError
 from farm.spec.spelling import unknown
 from farm.spec.target import Memory, MemoryKind, Port, Target
-from farm.targets.builtin import ACCELERATORS
+from farm.targets.builtin import ACCELERATORS, builtin_target
 from farm.targets.named import NamedTarget
 
 if TYPE_CHECKING:
@@ -44,8 +44,9 @@ def vela_target(
     *,
     folder: Path = Path(),
 ) -> NamedTarget:
-    """The target that `vela` would compile for, named after its accelerator.
+    """The target that `vela` would compile for.
 
+    It is named ACCELERATOR-SYSTEM-MODE, unless it has just the numbers of the built-in ACCELERATOR.
     The arguments are `--accelerator-config`, `--config`, `--system-config` and `--memory-mode`.
     Relative paths start at `folder`.
     """
@@ -76,7 +77,9 @@ def vela_target(
     )
     _check_ports(target, mode)
     source = ", ".join(map(str, configs or [_ARM_CONFIG]))
-    return NamedTarget(accelerator, target, description=f"{system_config}, {memory_mode}", source=source)
+    is_builtin = target == builtin_target(accelerator)
+    name = accelerator if is_builtin else f"{accelerator}-{system_config}-{memory_mode}"
+    return NamedTarget(name, target, description=f"{system_config}, {memory_mode}", source=source)
 
 
 def _locate(config: str | Path, folder: Path) -> Path:

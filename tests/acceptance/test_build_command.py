@@ -67,6 +67,22 @@ def test_only_the_bytes_numbers_and_options_decide_a_hit():
         assert farm_json("build", *change, "--detach")[0]["status"] == "queued"
 
 
+def test_an_output_that_names_a_file_is_that_file():
+    for _ in range(2):
+        [result] = farm_json("build", "kws.tflite", *U55, "-o", "x.tflite")
+        assert (result["path"], result["artifact"]) == ("x.tflite", sha256(Path("x.tflite").read_bytes()))
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no device that is always full")
+@pytest.mark.parametrize("arguments", [["targets"], ["targets", "--json"], ["--help"]], ids=" ".join)
+def test_a_full_standard_output_is_one_line_of_error(arguments):
+    with Path("/dev/full").open("wb") as full:
+        done = subprocess.run(
+            [*COMMAND, *arguments], cwd=ROOT, stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert (done.returncode, done.stderr) == (2, "Error: Cannot write the output: No space left on device.\n")
+
+
 def test_bad_models_fail_alone_and_leave_no_file_looking_current():
     table = farm_cli("build", "kws.tflite", *U55).stdout
     assert "estimates" in table
@@ -165,6 +181,8 @@ def test_verify_takes_a_file_or_an_id_and_fails_for_the_wrong_source():
     assert "Reference: fail" in farm_cli("verify", built["path"], "--model", other, exit_code=1).stdout
     np.save("flat.npy", np.zeros(7, np.int8))
     assert "shape [7]" in farm_cli("verify", built["artifact"], "--input", "flat.npy", exit_code=2).stderr
+    assert [batch["status"] for batch in farm_json("jobs")] == ["failed", "failed", "ok", "ok"]
+    assert [job["status"] for job in farm_json("jobs", 3)] == ["failed"]
 
 
 @pytest.mark.parametrize(
@@ -173,6 +191,9 @@ def test_verify_takes_a_file_or_an_id_and_fails_for_the_wrong_source():
         (["build", "kws.tflite"], "Name a target"),
         (["build", "kws.tflite", "-t", "ethos-u55-129"], "Did you mean"),
         (["build", "kws.tflite", *U55, "--accelerator-config", "ethos-u55-32"], "not both"),
+        (["build", "kws.tflite", *U55, "-t", "himax-we2", "-o", "x.tflite"], "can hold one build"),
+        (["build", "kws.tflite", *U55, "-o", "kws.tflite"], "would be overwritten"),
+        (["build", "kws.tflite", *U55, "-o", "kws.c"], "farm get"),
         (["tune", "kws.tflite", *U55, "--sram", "lots"], "not a size"),
         (["tune", "kws.tflite", *U55, "--job-timeout", "-1"], "job_timeout"),
         (["--db", "kws.tflite", "jobs"], "not a database"),

@@ -164,3 +164,16 @@ def test_a_long_job_keeps_its_lease_while_native_code_holds_the_gil(farm, tmp_pa
         assert waiting.result(60)[0].status == "ok"
     assert len(runs(trace)) == 1
     assert pruned.jobs == 0
+
+
+def test_a_replay_takes_the_farm_wide_lock_only_for_new_sub_jobs(farm, monkeypatch):
+    writes, write = [], farm.store.write
+
+    def counted(**options):
+        if options == {"shared": False}:  # as a runner asks for it
+            writes.append(options)
+        return write(**options)
+
+    monkeypatch.setattr(farm.store, "write", counted)
+    assert farm.ask(toy("count", 5), str) == "01234"
+    assert len(writes) == 5  # and not 20, for its six runs

@@ -17,7 +17,7 @@ def write(farm, change, *args, shared=True):
 
 
 def claim(farm, worker="worker", lease=600.0):
-    return write(farm, leases.claim, worker, farm.toolchain.id, lease)
+    return write(farm, leases.claim, worker, farm.toolchain.id, lease, None, farm.toolchain.micro)
 
 
 def test_a_worker_that_outlived_its_lease_cannot_commit(farm):

@@ -48,6 +48,40 @@ def test_artifacts_filters_and_sorts(built):
     assert "2 builds match" in farm_cli("show", "-t", U55, exit_code=2).stderr
 
 
+def test_a_model_and_a_target_mean_the_latest_request(built, farm):
+    heavy, small = built["heavy"].artifact, built["small"].artifact
+    model, names = Model("heavy", small_model(kernel=7)), ("-m", "heavy", "-t", U55)
+    need = built["small"].sram_bytes + built["small"].reserve_bytes
+    for flags, artifact in (((), small), (("--best",), heavy), (("--best", "--fits", need), small)):
+        assert ids("get", *names, *flags) == [artifact]
+        assert (
+            set(ids("layers", *names, *flags))
+            == {farm_json("show", *names, *flags)["artifact"]}
+            == {artifact}
+        )
+        farm_cli("report", *names, *flags)
+        assert artifact in Path("report.html").read_text()
+    assert "is within" in farm_cli("show", *names, "--fits", need - 1, exit_code=1).stderr
+
+    [queued] = farm.build(model, U55, sram="1MiB", detach=True)
+    assert "has not finished" in farm_cli("get", *names, exit_code=1).stderr
+    farm.cancel(queued.batch)
+    assert ids("get", *names) == [small]
+    farm.build(model, U55, flash=1)
+    assert "no_fit" in farm_cli("get", *names, exit_code=1).stderr
+    assert not Path(f"output/{U55}/heavy_vela.tflite").exists()
+    assert ids("get", *names, "--best") == [heavy]
+
+
+def test_a_target_from_velas_flags_does_not_pass_for_the_built_in_one(tmp_path):
+    model, flags = Model("net", small_model()), vela_target(U55, [], None, "Sram_Only")
+    assert vela_target(U55).name == U55
+    with Farm() as farm:
+        builtin, other = farm.build(model, [U55, flags], output=tmp_path)
+        assert Path(other.path).parent.name == f"{U55}-Ethos_U55_High_End_Embedded-Sram_Only"
+        assert farm.show(model="net", target=U55).entry.artifact == builtin.artifact != other.artifact
+
+
 def test_show_takes_the_later_of_a_build_and_a_tune(built, farm):
     light = Model("light", small_model())
     farm.tune(light, U55)
@@ -62,7 +96,7 @@ def test_layers_of_one_artifact_and_the_worst_of_all(built):
     assert sum(row["cycles"] for row in rows["light"]) == built["light"].cycles
     cycles = sorted((row["cycles"] for each in rows.values() for row in each), reverse=True)
     for count in (1, 2, 3, 50):
-        assert [row["cycles"] for row in farm_json("layers", "--worst", count)] == cycles[:count]
+        assert [row["cycles"] for row in farm_json("layers", "--best", "-n", count)] == cycles[:count]
     assert "#1 CONV_2D" in farm_cli("layers").stdout
 
 

@@ -171,6 +171,17 @@ def test_a_tls_broker_must_prove_who_it_is(monkeypatch):
         Broker(f"{url}?ssl_cert_reqs=none").wake_workers()
 
 
+def test_another_applications_celery_settings_are_ignored(make_cluster, monkeypatch):
+    for name in ("URL", "READ_URL", "WRITE_URL"):
+        monkeypatch.setenv(f"CELERY_BROKER_{name}", f"redis://127.0.0.1:{free_port()}")
+    for name in ("CONFIG_MODULE", "LOADER"):
+        monkeypatch.setenv(f"CELERY_{name}", "another_application.settings")
+    cluster = make_cluster(lease=10_000)  # so that only a wake-up can start the job
+    cluster.workers(1)
+    [queued] = cluster.farm.run([toy()], detach=True)
+    wait_until(lambda: cluster.farm.broker.wake_workers() or endings(cluster.farm, queued.batch) == ["ok"])
+
+
 def test_a_worker_refuses_a_pickled_message(make_cluster, tmp_path):
     cluster = make_cluster()
     [worker] = cluster.workers(1)

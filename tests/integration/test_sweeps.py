@@ -116,8 +116,8 @@ def test_a_turn_fires_once_among_many_schedulers_and_after_downtime(farm, tmp_pa
 
     def scheduler(_):
         with Farm(farm.settings.db) as own:
-            fire_schedules(own)
-            fire_schedules(own)
+            fire_schedules(own.store, own.toolchain)
+            fire_schedules(own.store, own.toolchain)
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(scheduler, range(4)))
@@ -133,11 +133,13 @@ def test_a_broken_manifest_costs_one_turn_and_says_why(tmp_path):
     with Farm() as farm:
         write_manifest(tmp_path, {}, NIGHTLY, "srams = 1")
         miss_turns(farm)
-        fire_schedules(farm)
+        fire_schedules(farm.store, farm.toolchain)
         assert "Did you mean 'sram'" in farm_cli("schedule", "list").stdout
         write_manifest(tmp_path, {}, NIGHTLY)
         miss_turns(farm)
-        fire_schedules(farm)
+        fire_schedules(farm.store, farm.toolchain)
+        assert "Run nightly@1 cannot go on. No worker" in farm.schedule_list()[0].last_error
+        farm.wait(1)
         assert [(each.last_run, each.last_error) for each in farm.schedule_list()] == [(1, None)]
         farm_cli("schedule", "remove", "nightly")
         assert farm.schedule_list() == []
@@ -152,8 +154,9 @@ def test_a_scheduled_tune_runs_to_its_end_through_celery_with_no_client(postgres
     with Farm(postgres.new_database(), redis_server.url) as farm, Cluster(farm, tmp_path) as cluster:
         farm.schedule_add(manifest)
         miss_turns(farm)
+        schedulers = [cluster.start("scheduler") for _ in range(2)]
+        wait_until(lambda: "cannot go on. No worker" in schedulers[0].log.read_text(), 120, "a warning")
         cluster.workers(1)
-        for _ in range(2):
-            cluster.start("scheduler")
         wait_until(lambda: any(ok + failed for _, _, ok, failed in runs(farm)), 180, "the scheduled run")
         assert runs(farm) == [("nightly", 1, 1, 0)]
+        assert schedulers[0].log.read_text().count("cannot go on") == 1

@@ -42,7 +42,10 @@ def is_gone(process):
 class Cluster:
     """Processes that share a Farm's settings. Whatever still runs at the end is killed."""
 
-    def __init__(self, farm, folder):
+    def __init__(self, farm, folder, installed=None):
+        """`installed` is a `farm` command to run in the place of this checkout's."""
+        self.command = [installed] if installed else COMMAND
+        self.path = {} if installed else {"PYTHONPATH": str(ROOT)}
         self.farm = farm
         self.folder = folder
         self.processes = []
@@ -58,16 +61,19 @@ class Cluster:
 
     def start(self, *args):
         settings = self.farm.settings
-        environment = os.environ | {
-            "PYTHONPATH": str(ROOT),
-            "FARM_DB": settings.db,
-            "FARM_BROKER": settings.broker or "",
-            "FARM_LEASE": str(settings.lease),
-        }
+        environment = (
+            os.environ
+            | self.path
+            | {
+                "FARM_DB": settings.db,
+                "FARM_BROKER": settings.broker or "",
+                "FARM_LEASE": str(settings.lease),
+            }
+        )
         log = self.folder / f"{args[0]}-{len(self.processes)}.log"
         with log.open("wb") as output:
             process = psutil.Popen(
-                [*COMMAND, *map(str, args)],
+                [*self.command, *map(str, args)],
                 env=environment,
                 cwd=self.folder,
                 stdout=output,

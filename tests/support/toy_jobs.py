@@ -131,3 +131,9 @@ def spell(job, word):
     missing = job.once("missing", list[str], unseen)
     job.gather(_calls(Plan("record", letter) for letter in missing))
     return ["".join(job.block_records(signatures, str)), "".join(missing)]
+
+
+def count(job, rounds):
+    """Hand a new blob to a sub-job, round after round."""
+    blobs = (job.put(str(number).encode()) for number in range(int(rounds)))
+    return "".join(job.call("toy", Args(Plan("read", blob)), str) for blob in blobs)

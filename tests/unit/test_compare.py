@@ -8,7 +8,7 @@ from farm.spec.errors import UsageError
 from farm.spec.records import LayerCost
 from farm.sweep.compare import Culprit, Delta, compare, pair_by_name
 from farm.sweep.culprits import cpu_culprits, layer_culprits
-from farm.sweep.ranking import best, current
+from farm.sweep.ranking import best, stand_ins
 from tests.support.records import entry
 
 
@@ -143,7 +143,23 @@ def test_measurements_decide_only_where_both_have_one_of_a_kind():
     assert best([hopeful, entry(cycles=9)]) == [hopeful]
 
 
-def test_an_earlier_version_of_a_model_is_not_current():
+def test_an_earlier_version_of_a_model_does_not_stand_in():
     earlier, later = entry(cycles=1), entry(model_sha256="retrained")
-    assert current([earlier, later], [later]) == [later]
-    assert current([earlier, later], [entry(model_sha256="truncated", status="failed")]) == []
+    assert stand_ins([earlier, later], [later]) == [later]
+    assert stand_ins([earlier, later], [entry(model_sha256="truncated", status="failed")]) == []
+
+
+@pytest.mark.parametrize(
+    ("latest", "earlier", "stands_in"),
+    [
+        ({}, {"options": '{"limits":{"sram":1},"goal":"sram"}'}, True),
+        ({}, {"options": '{"keep_input":true}'}, True),
+        ({"options": '{"keep_input":true}'}, {}, False),
+        ({}, {"options": '{"int_io":true}'}, False),
+        ({"options": '{"int_io":true}'}, {}, False),
+        ({}, {"options": '{"vela":{"cop_format":"COP2"}}'}, False),
+        ({}, {"target_id": "another clock"}, False),
+    ],
+)
+def test_only_a_build_with_the_same_interface_stands_in(latest, earlier, stands_in):
+    assert bool(stand_ins([entry(**earlier)], [entry(**latest)])) == stands_in

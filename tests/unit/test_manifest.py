@@ -81,6 +81,7 @@ def test_an_unreadable_model_is_left_to_fail_alone(read, name):
         ('mode = "build"', "", "only with mode"),
         ("1MiB", "1 megabyte", "not a size"),
         ("0 2 * * *", "at two", "not a cron expression"),
+        ("0 2 * * *", "0 0 2 * * *", "has 6 fields"),
         ("0 2 * * *", "0 0 30 2 *", "ever fires"),
         ("models/*", r"\u0000", "cannot be used"),
         ("Arm/vela.ini", "~no-such-user/vela.ini", "Cannot read"),

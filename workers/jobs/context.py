@@ -8,6 +8,7 @@ import msgspec
 from farm.spec.build import Build
 from farm.spec.jobs import BlockRecord, Call, KeptBuild, Outcome, Products, sha256
 from farm.spec.target import Target
+from farm.spec.verdict import Finding
 from workers.protocol import Channel, FindRecords, Gather, ReadBlob
 
 T = TypeVar("T")
@@ -36,6 +37,10 @@ class Job:
     def keep(self, build: Build, model: str, target: Target) -> None:
         """Make a build this job's artifact. Only the job that answers a request should."""
         self.products.kept = KeptBuild(model, target, build)
+
+    def report(self, *findings: Finding) -> None:
+        """Have the store remember what checks said of a file, so that one which failed is withheld."""
+        self.products.findings += findings
 
     def block_records(self, signatures: Sequence[object], record_type: type[T]) -> list[T | None]:
         """The stored record for each signature, which is any value that names a layer and the hardware."""

@@ -1,17 +1,23 @@
 """Check a compiled file against its source model."""
 
 from farm.spec.errors import UsageError
+from farm.spec.jobs import Failure, JobFailedError
 from farm.spec.request import VerifyArgs
-from farm.spec.verdict import Verdict
+from farm.spec.verdict import Finding, Verdict
 from workers.jobs.context import Job
 from workers.pipeline.verify.verdict import verify
 
 
-def run(job: Job, args: VerifyArgs) -> Verdict | str:
-    """A string says what is wrong with the user's samples, which is no fault of the model or the file."""
-    inputs = args.options
+def run(job: Job, args: VerifyArgs) -> Verdict:
+    inputs, options = args.options, args.options.options
     samples = [(name, job.blob(blob)) for name, blob in inputs.samples]
     try:
-        return verify(job.blob(inputs.file), job.blob(args.model), inputs.options, samples)
-    except UsageError as error:
-        return str(error)
+        verdict = verify(job.blob(inputs.file), job.blob(args.model), options, samples)
+    except UsageError as error:  # the samples are at fault, and neither the model nor the file
+        raise JobFailedError(Failure("usage", str(error))) from None
+    ran_on = " ".join(blob for _, blob in inputs.samples) or f"{options.random_inputs} from {options.seed}"
+    job.report(
+        Finding(inputs.file, "hazards", verdict.hazards, accelerator=options.accelerator),
+        Finding(inputs.file, "reference", verdict.reference, model=args.model, inputs=ran_on),
+    )
+    return verdict
