@@ -56,7 +56,7 @@ def _self_test(file: bytes) -> tuple[Sample, list[Array]]:
             outputs = device.invoke(sample)
         except NpuError as error:
             raise ModelError(f"There is no self-test, because the simulator cannot run it: {error}") from None
-        if missing := device.cpu.missing:
+        if missing := device.cpu.missing + device.cpu.approximated:
             raise ModelError(f"There is no self-test, because no reference kernel runs {missing[0].label}.")
         if any(np.unique(output).size > 1 or output.size == 1 for output in outputs):
             break

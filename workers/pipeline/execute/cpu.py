@@ -1,72 +1,66 @@
-"""Run CPU operators one at a time, each as a model of its own on the reference kernels."""
+"""Run CPU operators one at a time, each on the most faithful kernel that there is for it."""
 
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from workers.pipeline.execute.reference import CannotRunError, MicroReference, Reference
-from workers.pipeline.execute.samples import Array, TensorSpec, random_sample
-from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor
-from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.execute.in_float import InFloat
+from workers.pipeline.execute.pitfalls import invoke_safely
+from workers.pipeline.execute.recurrent import LSTM, Lstm, Svdf
+from workers.pipeline.execute.reference import CannotRunError, MicroReference, Reference, fed_inputs
+from workers.pipeline.execute.samples import Array, Sample, TensorSpec, random_sample
+from workers.pipeline.formats.tflite.graph import Operator, Tensor
 
-# LiteRT rounds its gates unlike Vela and TensorFlow Lite Micro, and the state lets that grow without bound.
-LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
-# TensorFlow Lite Micro aborts on some operators that it cannot run, so it gets only those that need it.
-_REFERENCES: dict[str, list[type[Reference | MicroReference]]] = {
-    LSTM: [MicroReference, Reference],
-    "SVDF": [Reference, MicroReference],
-    "CUSTOM": [Reference, MicroReference],
-}
+CpuKernel = Reference | MicroReference | InFloat | Lstm | Svdf
+_Loader = Callable[[Operator], CpuKernel]
+
+_LOADERS: dict[str, list[_Loader]] = {LSTM: [Lstm, Reference], "SVDF": [Svdf, Reference], "CUSTOM": [Reference]}
 
 
-def fed_inputs(operator: Operator) -> list[Tensor]:
-    """The inputs that come from the arena. An operator keeps its own variables."""
-    return [tensor for tensor in operator.inputs if not tensor.is_constant and not tensor.is_variable]
-
-
-def stand_in(tensor: Tensor, invocation: int) -> Array:
-    """Seeded values in place of a result, the same in every file that has this tensor."""
-    return random_sample([TensorSpec.of(tensor)], zlib.crc32(tensor.name.encode(), invocation))[0]
+def stand_in(tensor: Tensor, invocation: int, seed: str) -> Array:
+    """Seeded values in place of a result."""
+    return random_sample([TensorSpec.of(tensor)], zlib.crc32(seed.encode(), invocation))[0]
 
 
 class CpuKernels:
-    def __init__(self) -> None:
-        self._loaded: dict[Operator, Reference | MicroReference | None] = {}
+    def __init__(self, with_micro: bool) -> None:
+        self._with_micro = with_micro
+        self._loaded: dict[Operator, CpuKernel | None] = {}
 
     @property
     def missing(self) -> list[Operator]:
         """The operators met so far that no reference has a kernel for."""
         return [operator for operator, kernel in self._loaded.items() if kernel is None]
 
-    def drifts(self, operator: Operator) -> bool:
-        """Whether its results can be far from a correct file's."""
-        return operator.kind == LSTM and isinstance(self._loaded.get(operator), Reference)
+    @property
+    def approximated(self) -> list[Operator]:
+        """Those that ran in float, and so may be a step from what a device computes."""
+        return [operator for operator, kernel in self._loaded.items() if isinstance(kernel, InFloat)]
 
-    def run(self, operator: Operator, inputs: dict[Tensor, Array]) -> list[Array] | None:
+    def run(self, operator: Operator, sample: Sample) -> list[Array] | None:
         """None if there is no kernel. Raises `CannotRunError` if the kernel refuses these values."""
-        sample = list(inputs.values())
         if operator in self._loaded:
             kernel = self._loaded[operator]
-            return kernel.invoke(sample) if kernel else None
+            return invoke_safely(operator, kernel.invoke, sample) if kernel else None
         self._loaded[operator] = None
-        model = _alone(operator)
-        for reference in _REFERENCES.get(operator.kind, [Reference]):
+        loaders = _LOADERS.get(operator.kind, [Reference, InFloat])
+        # TensorFlow Lite Micro aborts on some operators that it cannot run, so it gets only those that need it.
+        if self._with_micro and operator.kind == "CUSTOM":
+            loaders = [*loaders, MicroReference]
+        for load in loaders:
             with suppress(CannotRunError):  # some kernels refuse a type only when they are invoked
-                kernel = reference(model)
-                outputs = kernel.invoke(sample)
+                kernel = load(_shaped_for(operator, sample))
+                outputs = invoke_safely(operator, kernel.invoke, sample)
                 self._loaded[operator] = kernel
                 return outputs
         return None
 
 
-def _alone(operator: Operator) -> bytes:
-    alone = replace(operator, inputs=[_repaired(tensor) for tensor in operator.inputs])
-    return write_model(Model([Subgraph(list(dict.fromkeys(fed_inputs(alone))), alone.outputs, [alone])]))
-
-
-def _repaired(tensor: Tensor) -> Tensor:
-    """Old converters gave a bias the quantised axis of its weights, which only LiteRT refuses."""
-    quantization = tensor.quantization
-    if not tensor.is_constant or not quantization or quantization.axis < len(tensor.shape):
-        return tensor
-    return replace(tensor, quantization=replace(quantization, axis=0))
+def _shaped_for(operator: Operator, sample: Sample) -> Operator:
+    shaped = {
+        tensor: replace(tensor, shape=values.shape)
+        for tensor, values in zip(fed_inputs(operator), sample, strict=True)
+        if tensor.shape != values.shape
+    }
+    return replace(operator, inputs=[shaped.get(tensor, tensor) for tensor in operator.inputs])

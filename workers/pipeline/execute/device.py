@@ -3,17 +3,19 @@
 import numpy as np
 
 from workers.npu.accelerators import Accelerator
+from workers.npu.commands import FeatureMap
 from workers.npu.errors import NpuError
-from workers.npu.memory import Regions
+from workers.npu.memory import Regions, read_feature_map
 from workers.npu.simulator import simulate
 from workers.npu.weights.codec import WeightReader
 from workers.pipeline.execute.arena import Arena
-from workers.pipeline.execute.cpu import CpuKernels, fed_inputs, stand_in
+from workers.pipeline.execute.cpu import CpuKernels, stand_in
 from workers.pipeline.execute.program import Program, Stream
-from workers.pipeline.execute.reference import CannotRunError
-from workers.pipeline.execute.samples import Array, Sample
+from workers.pipeline.execute.reference import CannotRunError, fed_inputs
+from workers.pipeline.execute.samples import Array, Sample, initial_state
+from workers.pipeline.formats.tflite.compiled import ARENA_PLAN
 from workers.pipeline.formats.tflite.flow import called_subgraphs
-from workers.pipeline.formats.tflite.graph import Operator, Subgraph, Tensor
+from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor
 
 MAX_LOOP_TURNS = 10_000
 
@@ -33,10 +35,11 @@ class Watcher:
 class Device:
     """State carries over from each invocation to the next."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, with_micro: bool = True) -> None:
+        """`with_micro` lets TensorFlow Lite Micro, if it is installed, run the custom operators that it has."""
         self.program = program
         self.arena = Arena(program)
-        self.cpu = CpuKernels()
+        self.cpu = CpuKernels(with_micro)
         self.invocations = 0
         self._watcher = Watcher()
         self._running: tuple[Accelerator, Regions] | None = None
@@ -44,7 +47,7 @@ class Device:
         self._resources: dict[str, Array] = {}
         for tensor in program.model.tensors():
             if tensor.is_variable and not tensor.is_constant:
-                self.arena.write(tensor, _initial_state(tensor))
+                self.arena.write(tensor, initial_state(tensor))
 
     def invoke(self, sample: Sample, watcher: Watcher | None = None, subgraph: int = 0) -> list[Array]:
         """Raises `NpuError` from a stream, and `CannotRunError` from a CPU operator."""
@@ -60,6 +63,11 @@ class Device:
         reader = WeightReader(accelerator)
         weights = [reader.weights(kernel, regions)] if kernel.weights else []
         return [*weights, *(reader.scales(kernel, regions) if kernel.scales else ())]
+
+    def operand(self, feature_map: FeatureMap) -> Array:
+        """An input of the kernel that a watcher is looking at."""
+        assert self._running
+        return read_feature_map(self._running[1], feature_map)
 
     def _run_graph(self, graph: Subgraph, inputs: list[Array]) -> list[Array]:
         for tensor, values in zip(graph.inputs, inputs, strict=True):
@@ -99,12 +107,13 @@ class Device:
             return self._run_control_flow(operator)
         if operator.kind == "RESHAPE" and operator.inputs[0].is_variable:  # a kernel would use its own copy
             return [self._read(operator.inputs[0])]
-        outputs = self.cpu.run(operator, {tensor: self._read(tensor) for tensor in fed_inputs(operator)})
-        return (
-            [stand_in(tensor, self.invocations) for tensor in operator.outputs]
-            if outputs is None
-            else outputs
-        )
+        outputs = self.cpu.run(operator, [self._read(tensor) for tensor in fed_inputs(operator)])
+        if outputs is None:  # Vela may rename a result, so the seed cannot be its name
+            return [
+                stand_in(tensor, self.invocations, f"{operator.label} {position}")
+                for position, tensor in enumerate(operator.outputs)
+            ]
+        return outputs
 
     def _run_resource_operator(self, operator: Operator) -> list[Array]:
         if operator.kind == "VAR_HANDLE":
@@ -113,7 +122,7 @@ class Device:
         if operator.kind == "ASSIGN_VARIABLE":
             self._resources[name] = self._read(operator.inputs[1])
             return []
-        return [self._resources.get(name, _initial_state(operator.outputs[0]))]
+        return [self._resources.get(name, initial_state(operator.outputs[0]))]
 
     def _run_control_flow(self, operator: Operator) -> list[Array]:
         called = called_subgraphs(operator, self.program.model)
@@ -146,7 +155,24 @@ class Device:
             self.arena.write(tensor, values)
 
 
-def _initial_state(tensor: Tensor) -> Array:
-    """As in TensorFlow Lite Micro. It matters for resources too, which Vela may read before CALL_ONCE."""
-    zero = tensor.quantization.zero_point if tensor.quantization and tensor.dtype == "int8" else 0
-    return np.full(tensor.shape, zero, tensor.dtype)
+class SourceDevice(Device):
+    """Runs a source model. Every result is kept, in the shape that it takes at run time.
+
+    A model exported with a free batch lists a batch of 1 even where SPACE_TO_BATCH_ND makes it more.
+    """
+
+    def __init__(self, model: Model, with_micro: bool) -> None:
+        model.metadata.pop(ARENA_PLAN, None)
+        self._values: dict[Tensor, Array] = {}
+        super().__init__(Program(model, {}, []), with_micro)
+
+    def values(self, sample: Sample) -> dict[Tensor, Array]:
+        """The inputs and results of one invocation."""
+        outputs = self.invoke(sample)
+        return self._values | dict(zip(self.program.model.main.outputs, outputs, strict=True))
+
+    def _read(self, tensor: Tensor) -> Array:
+        return self._values[tensor] if tensor in self._values else super()._read(tensor)
+
+    def _write(self, tensor: Tensor, values: Array) -> None:
+        self._values[tensor] = values.reshape(tensor.shape) if values.size == tensor.size else values

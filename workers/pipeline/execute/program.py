@@ -1,7 +1,7 @@
 """A compiled file, read and decoded once for all the checks."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import isclose
 
 from farm.spec.build import Check
@@ -10,7 +10,7 @@ from workers.npu.commands import Command, Kernel, Kind
 from workers.npu.decode import decode
 from workers.npu.errors import NotModelledError, NpuError
 from workers.npu.payload import Payload
-from workers.pipeline.formats.tflite.compiled import NpuOperator, npu_operators
+from workers.pipeline.formats.tflite.compiled import NpuOperator, is_npu, npu_operators
 from workers.pipeline.formats.tflite.graph import Model, Operator, Tensor
 from workers.pipeline.formats.tflite.read import read_model
 
@@ -22,7 +22,7 @@ class Stream:
     payload: Payload
     commands: list[Command]
     first_kernel: int  # kernels are numbered over all of a file's streams
-    completes: list[Tensor]  # its outputs, less those that a later operator adds to
+    completes: list[Tensor]  # its outputs, less those that a later stream may add to
 
 
 @dataclass(frozen=True)
@@ -35,22 +35,40 @@ class Program:
     def separate_io(self) -> bool:
         return any(stream.payload.separate_io for stream in self.streams.values())
 
+    @cached_property
+    def handed_on(self) -> set[Tensor]:
+        """The tensors that pass from stream to stream, and that no one of them has to write in full."""
+        streams = self.streams.values()
+        written = {tensor for stream in streams for tensor in stream.npu.outputs if not tensor.is_variable}
+        return written.difference(*(stream.completes for stream in streams))
+
 
 @lru_cache(maxsize=2)  # a file and its lowering
 def load_program(file: bytes) -> Program:
     program = Program(read_model(file), {}, [])
     last_writers = {tensor: operator for operator in program.model.operators() for tensor in operator.outputs}
+    exposed = _exposed(program.model)
     for number, npu in enumerate(npu_operators(program.model)):
         payload = npu.driver_payload
         commands = decode(payload.commands, payload.accelerator)
-        completes = [
-            each for each in npu.outputs if last_writers[each] is npu.operator and not each.is_constant
-        ]
+        completes = [each for each in npu.outputs if last_writers[each] is npu.operator and each in exposed]
         program.streams[npu.operator] = Stream(
             f"ethos-u operator {number}", npu, payload, commands, len(program.kernels), completes
         )
         program.kernels.extend(command for command in commands if isinstance(command, Kernel))
     return program
+
+
+def _exposed(model: Model) -> set[Tensor]:
+    """The tensors that must be whole when their last listed writer ends.
+
+    Vela 3 hands a half-filled concatenation to the stream that fills the rest as one of its inputs.
+    """
+    tensors = {tensor for operator in model.operators() for tensor in operator.outputs}
+    tensors -= {tensor for operator in filter(is_npu, model.operators()) for tensor in operator.inputs}
+    tensors |= {tensor for operator in model.operators() if not is_npu(operator) for tensor in operator.inputs}
+    tensors |= {tensor for graph in model.subgraphs for tensor in graph.outputs}
+    return {tensor for tensor in tensors if not tensor.is_constant}
 
 
 def is_copy(kernel: Kernel) -> bool:

@@ -144,7 +144,7 @@ def _mark_writes(operator: Operator, program: Program, arena: Arena) -> Iterator
     """
     arena.memory &= DEFINED
     if operator in program.streams:
-        yield from _stream_hazards(program.streams[operator], arena)
+        yield from _stream_hazards(program.streams[operator], program, arena)
         return
     for tensor in _stored_outputs(operator, arena.offsets):
         if _is_overwritten(tensor, arena):
@@ -158,10 +158,10 @@ def _stored_outputs(operator: Operator, offsets: dict[Tensor, int]) -> list[Tens
     return [tensor for tensor in operator.outputs if offsets.get(tensor) not in (None, in_place)]
 
 
-def _stream_hazards(stream: Stream, arena: Arena) -> Iterator[str]:
+def _stream_hazards(stream: Stream, program: Program, arena: Arena) -> Iterator[str]:
     npu = stream.npu
     for tensor in npu.inputs:
-        if not tensor.is_constant:
+        if not tensor.is_constant and tensor not in program.handed_on:
             arena.bytes_of(tensor).fill(DEFINED)
     with arena.regions(npu) as states:
         for hazard in find_hazards(stream.commands, stream.payload.accelerator, states):

@@ -56,7 +56,7 @@ class Rehearsal(Device):
         settings = repr(operator.options and vars(operator.options)), operator.custom_options, operator.name
         for position, tensor in enumerate(operator.inputs):
             self._record(f"{operator.label}'s input", tensor, (settings, position))
-        return [stand_in(tensor, self.invocations) for tensor in operator.outputs]
+        return [stand_in(tensor, self.invocations, tensor.name) for tensor in operator.outputs]
 
     def _record(self, role: str, tensor: Tensor, details: Hashable) -> None:
         exposed = Exposed(role, tensor.name, (tensor.dtype, tensor.shape, tensor.quantization, details))
