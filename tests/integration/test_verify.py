@@ -43,7 +43,8 @@ def without_micro(monkeypatch):
 def test_stock_builds_pass_with_every_layer_compared(name, target):
     verdict = verify(stock(name, target, SIZE), example(name), VerifyOptions(target))
     assert verdict.passed, verdict
-    assert (verdict.samples, verdict.layers_compared) == (5, verdict.layers)
+    assert verdict.samples > 5
+    assert verdict.layers_compared == verdict.layers
     assert verdict.layer_error <= 1
 
 
@@ -149,7 +150,7 @@ def test_an_operator_without_a_kernel_is_named_and_is_no_pass():
 
 def test_what_litert_gets_wrong_is_not_held_against_a_file():
     source = operator_model("prelu", "int16")
-    assert verify(stock(source), source).reference.result == "skipped"
+    assert verify(stock(source), source).passed
 
 
 def test_a_file_of_another_model_fails():
@@ -348,11 +349,8 @@ def test_the_stale_allocation_that_vela_copies_is_a_fault():
 
 
 @pytest.mark.parametrize("name", ["tflm_dtln_noise_suppression", "tflm_keyword_svdf"])
-def test_some_stateful_operators_need_tflite_micro(name, request):
-    pytest.importorskip("tflite_micro")
+def test_stateful_operators_need_no_tflite_micro(name, without_micro):
     assert verify(stock(zoo(name)), zoo(name)).passed
-    request.getfixturevalue("without_micro")
-    assert verify(stock(zoo(name)), zoo(name)).reference.result == "skipped"
 
 
 def test_litert_is_kept_from_an_svdf_that_would_corrupt_its_heap():

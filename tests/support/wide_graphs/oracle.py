@@ -7,9 +7,9 @@ import numpy as np
 from farm.spec.errors import ModelError
 from farm.spec.verdict import VerifyOptions
 from workers.npu.errors import NpuError
-from workers.pipeline.execute.cpu import LSTM
 from workers.pipeline.execute.device import Device, Watcher
 from workers.pipeline.execute.program import Program, load_program
+from workers.pipeline.execute.recurrent import LSTM
 from workers.pipeline.execute.reference import run_model
 from workers.pipeline.execute.samples import TensorSpec, random_sample
 from workers.pipeline.formats.tflite.read import read_model

@@ -15,7 +15,11 @@ from workers.pipeline.formats.tflite.graph import Operator, Tensor
 CpuKernel = Reference | MicroReference | InFloat | Lstm | Svdf
 _Loader = Callable[[Operator], CpuKernel]
 
-_LOADERS: dict[str, list[_Loader]] = {LSTM: [Lstm, Reference], "SVDF": [Svdf, Reference], "CUSTOM": [Reference]}
+_LOADERS: dict[str, list[_Loader]] = {
+    LSTM: [Lstm, Reference],
+    "SVDF": [Svdf, Reference],
+    "CUSTOM": [Reference],
+}
 
 
 def stand_in(tensor: Tensor, invocation: int, seed: str) -> Array:
@@ -45,7 +49,7 @@ class CpuKernels:
             return invoke_safely(operator, kernel.invoke, sample) if kernel else None
         self._loaded[operator] = None
         loaders = _LOADERS.get(operator.kind, [Reference, InFloat])
-        # TensorFlow Lite Micro aborts on some operators that it cannot run, so it gets only those that need it.
+        # TensorFlow Lite Micro aborts on some operators that it cannot run, so it gets only custom ones.
         if self._with_micro and operator.kind == "CUSTOM":
             loaders = [*loaders, MicroReference]
         for load in loaders:

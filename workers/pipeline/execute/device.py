@@ -36,7 +36,7 @@ class Device:
     """State carries over from each invocation to the next."""
 
     def __init__(self, program: Program, with_micro: bool = True) -> None:
-        """`with_micro` lets TensorFlow Lite Micro, if it is installed, run the custom operators that it has."""
+        """`with_micro` lets TensorFlow Lite Micro, if it is installed, run custom operators."""
         self.program = program
         self.arena = Arena(program)
         self.cpu = CpuKernels(with_micro)

@@ -43,9 +43,15 @@ class Program:
         return written.difference(*(stream.completes for stream in streams))
 
 
+@lru_cache(maxsize=2)
+def load_model(file: bytes) -> Model:
+    """It is shared, so it must not be edited."""
+    return read_model(file)
+
+
 @lru_cache(maxsize=2)  # a file and its lowering
 def load_program(file: bytes) -> Program:
-    program = Program(read_model(file), {}, [])
+    program = Program(load_model(file), {}, [])
     last_writers = {tensor: operator for operator in program.model.operators() for tensor in operator.outputs}
     exposed = _exposed(program.model)
     for number, npu in enumerate(npu_operators(program.model)):
@@ -66,7 +72,9 @@ def _exposed(model: Model) -> set[Tensor]:
     """
     tensors = {tensor for operator in model.operators() for tensor in operator.outputs}
     tensors -= {tensor for operator in filter(is_npu, model.operators()) for tensor in operator.inputs}
-    tensors |= {tensor for operator in model.operators() if not is_npu(operator) for tensor in operator.inputs}
+    tensors |= {
+        tensor for operator in model.operators() if not is_npu(operator) for tensor in operator.inputs
+    }
     tensors |= {tensor for graph in model.subgraphs for tensor in graph.outputs}
     return {tensor for tensor in tensors if not tensor.is_constant}
 

@@ -53,7 +53,7 @@ class Reference:
 
 
 class MicroReference:
-    """One operator in TensorFlow Lite Micro. It is optional, so nothing that shapes an artifact may use it."""
+    """One operator in TensorFlow Lite Micro. It is optional, so no artifact may depend on it."""
 
     def __init__(self, operator: Operator) -> None:
         try:

@@ -82,7 +82,9 @@ def searching_sample(specs: Sequence[TensorSpec], number: int) -> Sample:
     if number in _EXTREME_TURNS:
         return extreme_samples(specs, _SEARCH_SEED)[_EXTREME_TURNS.index(number)]
     style = _patchwork if number % 3 == 0 else _random_values if number % 6 == 1 else _quiet_values
-    return [(style if spec.scale and spec.dtype.name != "int32" else _random_values)(spec, rng) for spec in specs]
+    return [
+        (style if spec.scale and spec.dtype.name != "int32" else _random_values)(spec, rng) for spec in specs
+    ]
 
 
 def _patchwork(spec: TensorSpec, rng: np.random.Generator) -> Array:
@@ -107,7 +109,9 @@ def _quiet_values(spec: TensorSpec, rng: np.random.Generator) -> Array:
 
 
 def _within_range(values: Array, spec: TensorSpec) -> Array:
-    return np.asarray(np.clip(values if spec.dtype.kind == "f" else np.rint(values), *_ends(spec)), spec.dtype)
+    return np.asarray(
+        np.clip(values if spec.dtype.kind == "f" else np.rint(values), *_ends(spec)), spec.dtype
+    )
 
 
 def _random_values(spec: TensorSpec, rng: np.random.Generator) -> Array:

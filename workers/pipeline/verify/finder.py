@@ -4,6 +4,7 @@ A command stream has no names. But a kernel's output is a whole tensor, perhaps 
 its rows and channels, and on a random input no other window of any tensor comes near it.
 """
 
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple
@@ -16,6 +17,8 @@ _PROBED_COLUMNS = 8
 _MOST_PLACES = 64  # that are tried in one tensor
 _PATIENCE = 32  # pieces of one shape in a row that are nowhere; a transpose can have thousands
 _FEWEST_TO_RESEMBLE = 4
+_SPREAD_VALUES = 4096  # enough to measure a large tensor's spread by
+_NO_ERRORS = np.zeros(0)
 
 
 class Place(NamedTuple):
@@ -38,16 +41,26 @@ Hints = dict[Hashable, list[Place]]  # where each piece was found before
 class Match(NamedTuple):
     places: list[Place]  # several if they are equally near
     expected: Array
-    errors: Array  # absolute
+    errors: Array  # absolute; empty if there are none
+    total: float  # of the errors
     agrees: bool = False
 
     @property
+    def is_exact(self) -> bool:
+        return not self.total
+
+    @property
     def resembles(self) -> bool:
-        """Whether the piece is much nearer to the window than a guess that knew only its middle value."""
-        if not self.errors.any():
-            return True
-        spread = distance(self.expected, np.median(self.expected).astype(self.expected.dtype))
-        return self.errors.size >= _FEWEST_TO_RESEMBLE and bool(4 * self.errors.sum() < spread.sum())
+        return self.is_exact or resembles(self.expected, self.errors)
+
+
+def resembles(expected: Array, errors: Array) -> bool:
+    """Whether values with these errors are much nearer than a guess that knew only the middle value."""
+    if errors.size < _FEWEST_TO_RESEMBLE:
+        return False
+    some = expected.ravel()[:: expected.size // _SPREAD_VALUES | 1]
+    middle = np.sort(some)[len(some) // 2]
+    return bool(4 * errors.mean() < distance(some, middle).mean())
 
 
 def distance(first: Array, second: Array) -> Array:
@@ -64,7 +77,8 @@ class Finder:
     def __init__(self, expected: Mapping[int, Array], hints: Hints) -> None:
         self._expected = {index: np.ascontiguousarray(values) for index, values in expected.items()}
         self._hints = hints
-        self._covered: dict[int, Array] = {}
+        self._whole: set[int] = set()
+        self._covered: dict[int, Array] = {}  # of those that were found in pieces
         self._open: dict[np.dtype[np.generic], dict[int, None]] = defaultdict(dict)  # still worth searching
         self._doubtful: set[int] = set()
         self._channel_starts: dict[tuple[int, int], set[int]] = defaultdict(lambda: {0})
@@ -86,24 +100,32 @@ class Finder:
                 self._hints.setdefault(key, match.places)
                 del self._misses[piece.shape, piece.dtype]
                 return match._replace(agrees=True)
-            if match and (nearest is None or match.errors.sum() < nearest.errors.sum()):
+            if match and (nearest is None or match.total < nearest.total):
                 nearest = match
         self._misses[piece.shape, piece.dtype] += 1
         self._hints.setdefault(key, nearest.places if nearest and nearest.resembles else [])
         return nearest
 
+    def cover_twins(self, values: Array) -> bool:
+        """Count the tensors that hold just these values as found, and say whether there are any."""
+        twins = self._by_content.get(_fingerprint(values), [])
+        self._whole.update(twins)
+        return bool(twins)
+
     def is_touched(self, tensor: int) -> bool:
-        return tensor in self._covered
+        return tensor in self._whole or tensor in self._covered
 
     def coverage(self, tensor: int) -> float:
         """The share of it that was found, from its start. A cascade omits last rows that nothing reads."""
+        if tensor in self._whole:
+            return 1
         covered = self._covered.get(tensor)
-        if covered is None:
-            return 0
-        return 1 if covered.all() else int(covered.argmin()) / covered.size
+        return 0 if covered is None else int(covered.argmin()) / covered.size
 
     def is_window_covered(self, match: Match) -> bool:
-        place = match.places[0]
+        place = min(match.places)
+        if place.tensor in self._whole:
+            return True
         covered = self._covered.get(place.tensor)
         return covered is not None and bool(place.window(covered, match.expected).all())
 
@@ -169,10 +191,10 @@ class Finder:
         nearest, least = None, np.inf
         for place in dict.fromkeys(places):
             window = place.window(self._expected[place.tensor], piece)
-            errors = distance(window, piece)
-            total = errors.sum()
+            errors = _NO_ERRORS if np.array_equal(window, piece) else distance(window, piece)
+            total = float(errors.sum())
             if nearest is None or total < least:
-                nearest, least = Match([place], window, errors), total
+                nearest, least = Match([place], window, errors, total), total
             elif total == least and (not total or np.array_equal(window, nearest.expected)):
                 nearest.places.append(place)
         return nearest
@@ -180,21 +202,27 @@ class Finder:
     def _cover(self, match: Match, piece: Array) -> None:
         for place in match.places:
             values = self._expected[place.tensor]
-            if place.tensor not in self._covered:
-                self._covered[place.tensor] = np.zeros(values.size, bool)
+            if not self.is_touched(place.tensor):
                 self._misses.clear()
-            covered = self._covered[place.tensor]
-            place.window(covered, piece).fill(True)
+            if piece.size == values.size or self._is_filled_by(place, piece):
+                self._whole.add(place.tensor)
             self._channel_starts[place.tensor, place.depth].add(place.channel + piece.shape[2])
             # After a tie or a near match, the kernel that really computes this window may be yet to come.
-            if len(match.places) > 1 or match.errors.any():
+            if len(match.places) > 1 or not match.is_exact:
                 self._doubtful.add(place.tensor)
-            if place.tensor not in self._doubtful and covered[-1] and covered.all():
+            if place.tensor not in self._doubtful and place.tensor in self._whole:
                 self._open[values.dtype].pop(place.tensor, None)
+
+    def _is_filled_by(self, place: Place, piece: Array) -> bool:
+        if place.tensor not in self._covered:
+            self._covered[place.tensor] = np.zeros(self._expected[place.tensor].size, bool)
+        covered = self._covered[place.tensor]
+        place.window(covered, piece).fill(True)
+        return bool(covered[-1] and covered.all())
 
 
 def _fingerprint(values: Array) -> Hashable:
-    return values.dtype, values.size, hash(values.tobytes())
+    return values.dtype, values.size, zlib.crc32(np.ascontiguousarray(values))
 
 
 def _is_plain(piece: Array) -> bool:

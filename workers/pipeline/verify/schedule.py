@@ -154,7 +154,7 @@ class _ByValue(_Follower):
         self._finder = Finder(trace.outputs, hints)
 
     def _match(self, number: int, values: Array) -> list[Origin] | None:
-        match = self._finder.find(number, values, lambda match: not match.errors.any())
+        match = self._finder.find(number, values, lambda match: match.is_exact)
         if match is None or not match.agrees:
             return None if is_copy(self._device.program.kernels[number]) else []
         return [Origin(place.tensor, place.row, place.channel) for place in match.places]
