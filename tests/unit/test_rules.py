@@ -1,12 +1,16 @@
 """Each rule from model to simulated output, over seeded shapes, axes, types, quantisation and NPUs."""
 
+from random import Random
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
+from tests.support.miscompiled import FAULTS
 from tests.support.rewrites import U55, Sketch, assert_exact_on_npu, rules_used
 from workers.pipeline.formats.tflite.graph import ABSENT, Quantization
-from workers.pipeline.legalize.rules import RULES
+from workers.pipeline.legalize.rule import DeclinedError, Piece
+from workers.pipeline.legalize.rules import REPAIR_RULES, RULES
 
 EIGHT_BIT = ("int8", "uint8")
 
@@ -161,4 +165,43 @@ def test_rule_is_exact(case, seed):
 
 
 def test_every_rule_has_a_case():
-    assert {rule.name for rule in RULES} == set(CASES.values())
+    assert {rule.name for rule in RULES if rule not in REPAIR_RULES} == set(CASES.values())
+
+
+def _damage(operator, random):
+    """One change that a corrupt or hand-made file could have."""
+    tensor = random.choice([each for each in operator.inputs + operator.outputs if each is not ABSENT])
+    match random.randrange(7):
+        case 0:
+            operator.inputs = random.choice(
+                (operator.inputs[:-1], operator.inputs * 2, operator.inputs[::-1])
+            )
+        case 1:
+            operator.options = random.choice((None, schema.AddOptionsT()))
+        case 2 if operator.options and vars(operator.options):
+            setattr(operator.options, random.choice([*vars(operator.options)]), random.choice((0, -1, 7)))
+        case 3:
+            tensor.quantization = None
+        case 4 if tensor.dtype == "int32" and tensor.is_constant:
+            tensor.data = random.choice(
+                (None, np.full(tensor.shape, random.choice((0, -9, 99)), "int32").tobytes())
+            )
+        case 5:
+            tensor.dtype = random.choice(("bool", "string", "int4"))
+        case _:
+            tensor.shape = random.choice(((), (0,), tensor.shape[1:], (*tensor.shape, 1), tensor.shape[::-1]))
+
+
+@pytest.mark.parametrize("case", [*CASES, *FAULTS])
+def test_a_rule_declines_malformed_operands_with_a_reason(case):
+    random, reasons = Random(0), set()
+    for seed in range(60):
+        net, output = case(seed % 9)
+        operators = net.model(output).main.operators
+        _damage(operators[-1], random)
+        for rule in (each for each in RULES if each.name != "function-as-table"):  # that one runs the kernels
+            try:
+                list(rule.rewrites(Piece(operators if case is negate else operators[-1:])))
+            except DeclinedError as error:
+                reasons.add(str(error))
+    assert reasons or case is table

@@ -1,6 +1,6 @@
 """Seeded small graphs over every operator that Vela or a rule takes, in every type and rank.
 
-A graph is a few layers with data movement between them, since most of Vela's faults lie where it merges the two.
+A graph is a few layers with data movement between them. Most faults lie where Vela merges the two.
 """
 
 from contextlib import suppress

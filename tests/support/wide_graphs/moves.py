@@ -173,9 +173,7 @@ def scatter(net, x):
     need(net.dtype in EIGHT_BIT and len(x.shape) > 1 and x.shape[0] > 1)
     shape = (x.shape[0] + net.number(0, 2), *x.shape[1:])
     indices = net.random.permutation(shape[0])[: x.shape[0]]
-    real = np.full(
-        shape, -x.quantization.zero_point * x.quantization.scale
-    )  # the kernel fills with stored zeros
+    real = np.zeros(shape)
     real[indices] = net.real[x]
     operands = [net.parameter(indices[:, None]), x, net.parameter(shape)]
     return net.operator("SCATTER_ND", operands, real, quantization=x.quantization)

@@ -36,6 +36,7 @@ class Rewrite:
 
     operators: list[Operator]
     table: bytes | None = None  # what the one look-up table among them is to hold
+    rounds: bool = False  # it keeps arithmetic that the NPU, rewritten or not, may round a step differently
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,58 @@
-"""One rule family a file. Each defines `RULE`, and they are tried in the order of their file names."""
-
-import importlib
-import pkgutil
+"""One rule family a file. They are tried in this order."""
 
 from workers.pipeline.legalize.rule import Rule
-
-RULES: tuple[Rule, ...] = tuple(
-    importlib.import_module(f"{__name__}.{module.name}").RULE for module in pkgutil.iter_modules(__path__)
+from workers.pipeline.legalize.rules import (
+    arg_max,
+    batch,
+    broadcast,
+    depth_multiplier,
+    depth_space,
+    empty_parts,
+    gather,
+    long_stride,
+    mean,
+    merged_axes,
+    mirror_pad,
+    negate,
+    padding,
+    resize,
+    scatter,
+    strided_slice,
+    summation,
+    table,
+    transpose,
+    transpose_conv,
+    unsigned,
+    wide_dense,
 )
+
+_FOR_GAPS = (
+    arg_max,
+    broadcast,
+    depth_space,
+    gather,
+    long_stride,
+    mean,
+    negate,
+    resize,
+    strided_slice,
+    table,
+    transpose,
+    transpose_conv,
+)
+_FOR_FAULTS = (
+    batch,
+    depth_multiplier,
+    empty_parts,
+    merged_axes,
+    mirror_pad,
+    padding,
+    scatter,
+    summation,
+    unsigned,
+    wide_dense,
+)
+
+# These keep on the NPU what a repair would move to the CPU. No build needs them in order to be right.
+REPAIR_RULES: tuple[Rule, ...] = tuple(module.RULE for module in _FOR_FAULTS)
+RULES: tuple[Rule, ...] = (*(module.RULE for module in _FOR_GAPS), *REPAIR_RULES)

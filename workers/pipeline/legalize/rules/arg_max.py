@@ -3,21 +3,22 @@
 import math
 from collections.abc import Iterator
 
+from workers.pipeline.legalize.operands import axes_of, integers, operands
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
-    if piece.kinds != ("ARG_MAX",) or not piece.operator.inputs[1].is_constant:
+    if piece.kinds != ("ARG_MAX",):
         return
-    x, axis_operand = piece.operator.inputs
-    axis = axis_operand.values.item() % len(x.shape)
+    x, axis_operand = operands(piece.operator, 2)
+    axis = axes_of(x, integers(axis_operand, "axes").ravel().tolist())[0]
     before, count, after = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     recipe = Recipe(piece.output)
     moved = recipe.transpose(recipe.reshape(x, (1, before, count, after)), (0, 1, 3, 2))
-    operands = [moved, recipe.constant(3)]
+    inputs = [moved, recipe.constant(3)]
     yield recipe.finish(
-        recipe.add("ARG_MAX", operands, (1, before, after), piece.operator.options, piece.output)
+        recipe.add("ARG_MAX", inputs, (1, before, after), piece.operator.options, piece.output)
     )
 
 

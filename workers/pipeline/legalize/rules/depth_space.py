@@ -6,7 +6,10 @@ one operation for each row, and refuses it for a large image; this takes a few f
 
 from collections.abc import Iterator
 
+from ai_edge_litert import schema_py_generated as schema
+
 from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.legalize.operands import MISFIT, image_shape, operands, options_of, require
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 
@@ -16,12 +19,15 @@ _WIDTH, _DEPTH = 2, 3
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
     if piece.kinds not in (("DEPTH_TO_SPACE",), ("SPACE_TO_DEPTH",)):
         return
-    x, block = piece.operator.inputs[0], piece.operator.options.blockSize
-    recipe = Recipe(piece.output)
+    [x], recipe = operands(piece.operator, 1), Recipe(piece.output)
+    batch, height, width, depth = image_shape(x)
     if piece.kinds == ("DEPTH_TO_SPACE",):
+        block = options_of(piece.operator, schema.DepthToSpaceOptionsT).blockSize
+        require(block > 0 and depth % block**2 == 0, MISFIT)
         yield recipe.finish(depth_to_space(recipe, x, block, block))
     else:
-        batch, height, width, depth = x.shape
+        block = options_of(piece.operator, schema.SpaceToDepthOptionsT).blockSize
+        require(block > 0 and height % block == width % block == 0, MISFIT)
         rows = recipe.reshape(x, (batch, height // block, width, block * depth))
         yield recipe.finish(recipe.concat(_split(recipe, rows, block, _WIDTH), _DEPTH))
 

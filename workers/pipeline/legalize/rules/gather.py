@@ -3,25 +3,28 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from farm.spec.build import Shape
 from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.legalize.operands import axes_of, flat_indices, integers, operands, options_of, require
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
-    if piece.kinds not in (("GATHER",), ("GATHER_ND",)) or not piece.operator.inputs[1].is_constant:
+    if piece.kinds not in (("GATHER",), ("GATHER_ND",)):
         return
-    x, indices = piece.operator.inputs
+    x, indices = operands(piece.operator, 2)
     if piece.kinds == ("GATHER_ND",):
-        count = indices.shape[-1]
-        flat = np.ravel(np.ravel_multi_index(tuple(indices.values.reshape(-1, count).T), x.shape[:count]))
-        yield _slices(piece.output, x, (math.prod(x.shape[:count]), *x.shape[count:]), 0, flat.tolist())
-    elif not piece.operator.options.batchDims:
-        axis = piece.operator.options.axis % len(x.shape)
-        yield _slices(piece.output, x, x.shape, axis, indices.values.ravel().tolist())
+        picks, count = flat_indices(indices, x.shape), indices.shape[-1]
+        yield _slices(piece.output, x, (math.prod(x.shape[:count]), *x.shape[count:]), 0, picks)
+    else:
+        options = options_of(piece.operator, schema.GatherOptionsT)
+        require(not options.batchDims, "each member of its batch has indices of its own")
+        [axis], picks = axes_of(x, [options.axis]), integers(indices, "indices").ravel().tolist()
+        require(min(picks) >= 0 and max(picks) < x.shape[axis], "one of its indices is out of range")
+        yield _slices(piece.output, x, x.shape, axis, picks)
 
 
 def _slices(output: Tensor, x: Tensor, shape: Shape, axis: int, indices: list[int]) -> Rewrite:

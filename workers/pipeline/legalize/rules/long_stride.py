@@ -5,43 +5,30 @@ from copy import copy
 
 from ai_edge_litert import schema_py_generated as schema
 
-from workers.pipeline.formats.tflite.graph import Operator
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
-
-_WINDOWED = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "CONV_2D", "DEPTHWISE_CONV_2D")
+from workers.pipeline.legalize.windows import WINDOWED, sweeps
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
     operator, output = piece.operator, piece.output
-    if not _has_long_stride(operator):
+    if len(piece.kinds) > 1 or operator.kind not in WINDOWED:
         return
-    options, (x, *constants) = copy(operator.options), operator.inputs
-    if constants:
-        _, height, width, _ = constants[0].shape
-        spans = ((height - 1) * options.dilationHFactor + 1, (width - 1) * options.dilationWFactor + 1)
-    else:
-        spans = (options.filterHeight, options.filterWidth)
-    strides, options.strideH, options.strideW = (options.strideH, options.strideW), 1, 1
+    axes = sweeps(operator)
+    if not any(each.stride > 3 and count > 1 for each, count in zip(axes, output.shape[1:3], strict=True)):
+        return
+    options, x, recipe = copy(operator.options), operator.inputs[0], Recipe(output)
+    options.strideH = options.strideW = 1
     is_padded = options.padding == schema.Padding.SAME
-    sizes = [size if is_padded else size - span + 1 for size, span in zip(x.shape[1:3], spans, strict=True)]
-    recipe = Recipe(output)
+    sizes = [
+        size if is_padded else size - each.span + 1 for size, each in zip(x.shape[1:3], axes, strict=True)
+    ]
     y = recipe.add(operator.kind, operator.inputs, (x.shape[0], *sizes, output.shape[3]), options, output)
-    for axis, span, stride in zip((1, 2), spans, strides, strict=True):
-        reach = (output.shape[axis] - 1) * stride
+    for axis, (span, stride, (before, _)) in enumerate(axes, start=1):
         # A longer stride needs less padding before the first window.
-        first = (span - 1) // 2 - max(reach + span - x.shape[axis], 0) // 2 if is_padded else 0
-        y = recipe.take(y, axis, range(first, first + reach + 1, stride))
+        first = (span - 1) // 2 - before if is_padded else 0
+        y = recipe.take(y, axis, range(first, first + output.shape[axis] * stride, stride))
     yield recipe.finish(y)
-
-
-def _has_long_stride(operator: Operator) -> bool:
-    if operator.kind not in _WINDOWED:
-        return False
-    strides = (operator.options.strideH, operator.options.strideW)
-    return any(
-        stride > 3 and size > 1 for stride, size in zip(strides, operator.outputs[0].shape[1:], strict=False)
-    )
 
 
 RULE = Rule("long-stride-as-subsampling", rewrites)

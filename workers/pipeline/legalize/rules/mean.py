@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 from ai_edge_litert import schema_py_generated as schema
 
+from workers.pipeline.legalize.operands import axes_of, integers, operands
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
-    if piece.kinds != ("MEAN",) or not piece.operator.inputs[1].is_constant:
+    if piece.kinds != ("MEAN",):
         return
-    x, axes = piece.operator.inputs
-    reduced = sorted({axis % len(x.shape) for axis in axes.values.ravel().tolist()})
+    x, axes = operands(piece.operator, 2)
+    reduced = axes_of(x, integers(axes, "axes").ravel().tolist())
     kept = [axis for axis in range(len(x.shape)) if axis not in reduced]
     count, results = math.prod(x.shape[axis] for axis in reduced), piece.output.size
     recipe = Recipe(piece.output)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ai_edge_litert import schema_py_generated as schema
 
 from workers.pipeline.formats.tflite.graph import Quantization
+from workers.pipeline.legalize.operands import operands, quantization_of
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 
@@ -12,7 +13,8 @@ from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
     if piece.kinds != ("DEQUANTIZE", "NEG", "QUANTIZE"):
         return
-    x = piece.operators[0].inputs[0]
+    [x] = operands(piece.operators[0], 1)
+    quantization_of(x)
     recipe = Recipe(piece.output)
     zero_point = 1 if x.dtype == "uint8" else 0
     minus_one = recipe.constant([zero_point - 1], x.dtype, Quantization((1.0,), (zero_point,)))

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.legalize.operands import MISFIT, image_shape, integers, operands, options_of, require
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 
@@ -17,11 +19,14 @@ _HEIGHT, _WIDTH = 1, 2
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
-    if piece.kinds != ("RESIZE_NEAREST_NEIGHBOR",) or not piece.operator.inputs[1].is_constant:
+    if piece.kinds != ("RESIZE_NEAREST_NEIGHBOR",):
         return
-    x, recipe = piece.operator.inputs[0], Recipe(piece.output)
+    (x, size), recipe = operands(piece.operator, 2), Recipe(piece.output)
+    options = options_of(piece.operator, schema.ResizeNearestNeighborOptionsT)
+    integers(size, "sizes")
+    require(image_shape(x)[::3] == image_shape(piece.output)[::3], MISFIT)
     for axis in (_WIDTH, _HEIGHT):
-        x = _resized(recipe, x, axis, _picks(x.shape[axis], piece.output.shape[axis], piece.operator.options))
+        x = _resized(recipe, x, axis, _picks(x.shape[axis], piece.output.shape[axis], options))
     yield recipe.finish(x)
 
 

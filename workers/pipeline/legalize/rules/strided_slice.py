@@ -4,17 +4,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from workers.pipeline.formats.tflite.graph import Operator
+from workers.pipeline.legalize.operands import MISFIT, integers, operands, options_of, require
 from workers.pipeline.legalize.recipe import Recipe
-from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
+from workers.pipeline.legalize.rule import DeclinedError, Piece, Rewrite, Rule
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
-    if piece.kinds != ("STRIDED_SLICE",) or not all(each.is_constant for each in piece.operator.inputs[1:]):
+    if piece.kinds != ("STRIDED_SLICE",):
         return
-    x, recipe = piece.operator.inputs[0], Recipe(piece.output)
-    picked = np.arange(x.size).reshape(x.shape)[_subscript(piece.operator)]
+    x, recipe = operands(piece.operator, 4)[0], Recipe(piece.output)
+    subscript = _subscript(piece.operator)
+    try:
+        picked = np.arange(x.size).reshape(x.shape)[subscript]
+    except IndexError as error:
+        raise DeclinedError(f"its bounds do not fit its input: {error}") from None
+    require(x.shape and picked.size == piece.output.size, MISFIT)
     for axis, positions in enumerate(np.unravel_index(picked.ravel(), x.shape)):
         firsts = np.unique(positions, return_index=True)[1]
         x = recipe.take(x, axis, positions[np.sort(firsts)].tolist())
@@ -23,8 +30,11 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
 
 def _subscript(operator: Operator) -> tuple[Any, ...]:
     """What the operator means in numpy's notation, from which it comes."""
-    options, entries = operator.options, []
-    begins, ends, steps = (tensor.values.ravel().tolist() for tensor in operator.inputs[1:])
+    options, entries = options_of(operator, schema.StridedSliceOptionsT), []
+    begins, ends, steps = (integers(tensor, "bounds").ravel().tolist() for tensor in operator.inputs[1:])
+    require(
+        len(begins) == len(ends) == len(steps) and all(steps), "its bounds differ in length, or a step is 0"
+    )
     for position, (begin, end, step) in enumerate(zip(begins, ends, steps, strict=True)):
         bit = 1 << position
         whole = slice(

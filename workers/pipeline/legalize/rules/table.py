@@ -14,6 +14,7 @@ from workers.pipeline.execute.samples import Array
 from workers.pipeline.formats.tflite.flow import region
 from workers.pipeline.formats.tflite.graph import Operator, Quantization, Tensor
 from workers.pipeline.legalize.exactness import every_value, run_region
+from workers.pipeline.legalize.operands import require
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 
@@ -29,22 +30,25 @@ _ELEMENTWISE = {
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
-    graph = region(piece.operators, [piece.output])
-    if len(graph.inputs) != 1 or not all(map(_is_elementwise, piece.operators)):
+    graph, output = region(piece.operators, [piece.output]), piece.output
+    if len(graph.inputs) != 1 or not _ELEMENTWISE.issuperset(piece.kinds):
         return
-    x, output = graph.inputs[0], piece.output
-    if x.dtype not in _EIGHT_BIT or output.dtype not in _EIGHT_BIT or x.size != output.size:
-        return
+    [x] = graph.inputs
+    require(x.dtype in _EIGHT_BIT and output.dtype in _EIGHT_BIT, "its input or its result is not 8-bit")
+    require(
+        x.size == output.size > 0 and all(map(_is_uniform, piece.operators)),
+        "its function depends on the position",
+    )
     samples = every_value(x)
     results = np.concatenate([result.ravel() for (result,) in run_region(graph, samples)])[:256]
     yield _look_up(x, output, results.astype(int) - np.iinfo(output.dtype).min)
 
 
-def _is_elementwise(operator: Operator) -> bool:
-    """With a constant that varies, the function would depend on the position."""
+def _is_uniform(operator: Operator) -> bool:
+    """Whether each constant operand has one value throughout."""
     operands = operator.inputs[:1] if operator.kind in ("RESHAPE", "EXPAND_DIMS") else operator.inputs
-    constants = [tensor.values for tensor in operands if tensor.is_constant]
-    return operator.kind in _ELEMENTWISE and all(len(np.unique(values)) == 1 for values in constants)
+    constants = [(bytes(tensor.data), tensor.size) for tensor in operands if tensor.data]
+    return all(size and data == data[: len(data) // size] * size for data, size in constants)
 
 
 def _look_up(x: Tensor, output: Tensor, levels: Array) -> Rewrite:

@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator
 
+from workers.pipeline.legalize.operands import axes_of, integers, operands, require
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
-    if (
-        piece.kinds != ("TRANSPOSE",)
-        or piece.output.dtype != "uint8"
-        or not piece.operator.inputs[1].is_constant
-    ):
+    if piece.kinds != ("TRANSPOSE",) or piece.output.dtype != "uint8":
         return
-    x, order = piece.operator.inputs
-    recipe = Recipe(piece.output)
-    yield recipe.finish(recipe.transpose(x, order.values.tolist()))
+    x, permutation = operands(piece.operator, 2)
+    order, recipe = integers(permutation, "axes").ravel().tolist(), Recipe(piece.output)
+    require(len(axes_of(x, order)) == len(order) == len(x.shape), "it does not name each axis once")
+    yield recipe.finish(recipe.transpose(x, [axis % len(order) for axis in order]))
 
 
 RULE = Rule("transpose-as-int8", rewrites)

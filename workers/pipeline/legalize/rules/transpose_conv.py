@@ -10,8 +10,18 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from workers.pipeline.execute.samples import Array
-from workers.pipeline.formats.tflite.graph import ABSENT, Quantization, Tensor
-from workers.pipeline.legalize.recipe import Recipe
+from workers.pipeline.formats.tflite.graph import Quantization, Tensor
+from workers.pipeline.legalize.operands import (
+    MISFIT,
+    image_shape,
+    integers,
+    operands,
+    options_of,
+    quantization_of,
+    require,
+    weight_values,
+)
+from workers.pipeline.legalize.recipe import Recipe, check_copies
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 from workers.pipeline.legalize.rules.depth_space import depth_to_space
 
@@ -19,11 +29,13 @@ from workers.pipeline.legalize.rules.depth_space import depth_to_space
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
     if piece.kinds != ("TRANSPOSE_CONV",):
         return
-    size, weights, x, bias, *_ = *piece.operator.inputs, ABSENT
-    if not (size.is_constant and weights.is_constant and bias.is_constant and weights.quantization):
-        return
-    options, output = piece.operator.options, piece.output
+    size, weights, x, bias = operands(piece.operator, 4, optional=1)
+    options, output = options_of(piece.operator, schema.TransposeConvOptionsT), piece.output
+    integers(size, "sizes")
+    require(image_shape(weights)[::3] == (image_shape(output)[3], image_shape(x)[3]), MISFIT)
     strides = np.array([options.strideH, options.strideW])
+    require(strides.min() > 0, "its stride is not positive")
+    check_copies(int(strides.max()))
     kernel, wanted = np.array(weights.shape[1:3]), np.array(output.shape[1:3])
     taps = -(-kernel // strides)
     skipped = _skipped(options.padding, kernel, strides, wanted)
@@ -33,17 +45,16 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
 
     recipe = Recipe(output)
     padded = recipe.pad(x, [(0, 0), *zip((taps - 1).tolist(), after.tolist(), strict=True), (0, 0)])
-    operands = [
+    quantization = _tiled(quantization_of(weights), phases)
+    inputs = [
         padded,
-        recipe.constant(
-            _by_phase(weights, strides, taps), weights.dtype, _tiled(weights.quantization, phases)
-        ),
-        _tiled_bias(recipe, bias, x, weights.quantization, phases, depth),
+        recipe.constant(_by_phase(weights, strides, taps), weights.dtype, quantization),
+        recipe.bias(bias, x, quantization, phases * depth),
     ]
     convolution = schema.Conv2DOptionsT(schema.Padding.VALID, 1, 1, options.fusedActivationFunction)
     shape = (x.shape[0], *(after + x.shape[1:3]).tolist(), phases * depth)
     result = depth_to_space(
-        recipe, recipe.add("CONV_2D", operands, shape, convolution, output), *strides.tolist()
+        recipe, recipe.add("CONV_2D", inputs, shape, convolution, output), *strides.tolist()
     )
     yield recipe.finish(recipe.slice(result, (0, *skipped.tolist(), 0), output.shape))
 
@@ -57,10 +68,9 @@ def _skipped(padding: int, kernel: Array, strides: Array, wanted: Array) -> Arra
 
 
 def _by_phase(weights: Tensor, strides: Array, taps: Array) -> Array:
-    assert weights.quantization
     depth, height, width, input_depth = weights.shape
-    full = np.full((depth, *(taps * strides), input_depth), weights.quantization.zero_point)
-    full[:, :height, :width] = weights.values
+    full = np.full((depth, *(taps * strides), input_depth), quantization_of(weights).zero_point)
+    full[:, :height, :width] = weight_values(weights)
     split = full.reshape(depth, taps[0], strides[0], taps[1], strides[1], input_depth)
     return split[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5).reshape(-1, *taps, input_depth)
 
@@ -69,19 +79,6 @@ def _tiled(quantization: Quantization, phases: int) -> Quantization:
     if len(quantization.scales) == 1:
         return quantization
     return Quantization(quantization.scales * phases, quantization.zero_points * phases)
-
-
-def _tiled_bias(
-    recipe: Recipe, bias: Tensor, x: Tensor, weights: Quantization, phases: int, depth: int
-) -> Tensor:
-    assert x.quantization
-    scales = tuple(scale * x.quantization.scale for scale in weights.scales)
-    quantization = _tiled(Quantization(scales, (0,) * len(scales)), phases)
-    if bias is ABSENT:
-        return recipe.constant(
-            np.zeros(phases * depth), "int64" if x.dtype == "int16" else "int32", quantization
-        )
-    return recipe.constant(np.tile(bias.values, phases), bias.dtype, quantization)
 
 
 RULE = Rule("transpose-conv-by-phases", rewrites)
