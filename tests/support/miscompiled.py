@@ -82,7 +82,19 @@ def scatter(seed):
     return net, net.operator("SCATTER_ND", operands, np.zeros(shape), quantization=x.quantization)
 
 
+def space_batch(seed):
+    net = Sketch(seed)
+    blocks = [net.number(2, 3) for _ in range(net.number(1, 2))]
+    margins = np.array([(net.number(0, 2), net.number(0, 1)) for _ in blocks])
+    counts, depth = np.array(net.shape(len(blocks))), net.number(1, 20)
+    space = (2, *(counts * blocks - margins.sum(axis=1)).tolist(), depth)
+    batch = (2 * int(np.prod(blocks)), *counts.tolist(), depth)
+    kind, before, after = net.choice(("SPACE_TO_BATCH_ND", space, batch), ("BATCH_TO_SPACE_ND", batch, space))
+    return net, net.blank(kind, [net.source(before), net.parameter(blocks), net.parameter(margins)], after)
+
+
 FAULTS = {
+    space_batch: "space-batch-as-slices",
     sum_over_axes: "sum-over-one-axis",
     long_padding: "padding-as-copy",
     mirror_pad: "mirror-pad-as-slices",

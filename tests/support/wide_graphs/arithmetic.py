@@ -4,12 +4,13 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.wide_graphs.growth import DTYPES, EIGHT_BIT, SIGNED, need
+from workers.pipeline.formats.tflite.graph import Quantization
 
 # The types that the reference kernels have for each function.
 _FUNCTIONS = {
     **dict.fromkeys(("LOGISTIC", "TANH", "RELU", "RELU6"), DTYPES),
     **dict.fromkeys(("HARD_SWISH", "GELU", "RELU_0_TO_1", "RELU_N1_TO_1"), EIGHT_BIT),
-    **dict.fromkeys(("ABS", "EXP", "LOG", "RSQRT", "NEG"), SIGNED),
+    **dict.fromkeys(("ABS", "EXP", "LOG", "RSQRT"), SIGNED),
     "ELU": ("int8",),
 }
 
@@ -23,6 +24,13 @@ def function(net, x):
     if kind == "GELU":
         net.last_operator().options = schema.GeluOptionsT(net.chance(0.5))
     return y
+
+
+def negate(net, x):
+    """The reference negates the stored values, so the zero point must be mirrored."""
+    need(net.dtype in SIGNED and x.quantization.zero_point > -128 and net.chance(0.5))
+    mirrored = Quantization(x.quantization.scales, (-x.quantization.zero_point,))
+    return net.operator("NEG", [x], -net.real[x], quantization=mirrored)
 
 
 def float_function(net, x):
@@ -101,6 +109,7 @@ STEPS = (
     *(binary,) * 5,
     *(total,) * 3,
     *(
+        negate,
         float_function,
         leaky_relu,
         prelu,

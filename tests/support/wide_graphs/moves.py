@@ -89,6 +89,9 @@ def concat(net, x):
         shape = list(x.shape)
         shape[axis] = net.choice(shape[axis], shape[axis], net.number(1, 9))
         parts.insert(net.number(0, len(parts)), net.alike(x, shape))
+    if net.chance(0.02):
+        shape[axis] = 0
+        parts.append(net.tensor("empty", np.zeros(shape), x.dtype, x.quantization))
     return net.concat(parts, net.spelled(axis, x))
 
 

@@ -47,6 +47,32 @@ def padded_conv(net, x):
     return net.conv(padded, net.depth(), **window) if net.chance(0.7) else net.depthwise(padded, **window)
 
 
+def batched_dilation(net, x):
+    """A dilated convolution as TensorFlow spells it. Vela joins the three operators into one."""
+    need(len(x.shape) == 4 and min(x.shape[1:3]) > 2)
+    (batch, *sizes, depth), block = x.shape, net.choice(2, 2, 3)
+    before = net.choice(block, block, 0, 2 * block)  # SAME, or causal either way
+    crops = [(0, -size % block) for size in sizes]
+    amounts = [(before, 2 * block - before + extra) for _, extra in crops]
+    padded = np.pad(net.real[x], [(0, 0), *amounts, (0, 0)])
+    height, width = (size // block for size in padded.shape[1:3])
+    phases = padded.reshape(batch, height, block, width, block, depth).transpose(2, 4, 0, 1, 3, 5)
+    blocks = net.parameter([block, block])
+    spread = net.moved(
+        "SPACE_TO_BATCH_ND", [x, blocks, net.parameter(amounts)], phases.reshape(-1, height, width, depth)
+    )
+    y = net.conv(spread, 8, padding="VALID") if net.chance(0.5) else net.depthwise(spread, padding="VALID")
+    phases = net.real[y].reshape(block, block, batch, *y.shape[1:]).transpose(2, 3, 0, 4, 1, 5)
+    real = phases.reshape(batch, y.shape[1] * block, y.shape[2] * block, -1)[:, : sizes[0], : sizes[1]]
+    return net.moved("BATCH_TO_SPACE_ND", [y, blocks, net.parameter(crops)], real)
+
+
+def wide_dense(net, x):
+    """A row longer than the NPU's 65,536 channels. It is slow, so it is rare."""
+    need(len(x.shape) == 4 and x.shape[0] == 1 and x.size // x.shape[3] >= 100 and net.chance(0.3))
+    return net.fully_connected(net.conv(x, 66_000 // (x.size // x.shape[3]) + 1, kernel=1), 2)
+
+
 def depthwise(net, x):
     x = net.image(x)
     return net.depthwise(
@@ -115,4 +141,5 @@ def resize(net, x):
 STEPS = (
     *(conv, conv, conv, conv, padded_conv, depthwise, depthwise, pool, pool, pool),
     *(transpose_conv, fully_connected, fully_connected, matmul, attention, resize, resize),
+    *(batched_dilation, wide_dense),
 )

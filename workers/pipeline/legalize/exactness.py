@@ -43,7 +43,7 @@ def searching_samples(graph: Subgraph) -> list[Sample]:
         samples += extreme_samples(specs)
         if not others and first.size == size and first.dtype in ("int8", "uint8", "int16"):
             samples += every_value(first)
-    runs = min(-(-_RANDOM_VALUES // size), -(-_LARGE // first.size), _MAX_RUNS)
+    runs = min(-(-_RANDOM_VALUES // size), -(-_LARGE // (first.size or 1)), _MAX_RUNS)
     return samples + [random_sample(specs, seed) for seed in range(runs)]
 
 
@@ -51,3 +51,8 @@ def identical(first: Sequence[Sequence[Array]], second: Sequence[Sequence[Array]
     """Bit for bit, so that a NaN equals itself."""
     runs = zip(first, second, strict=True)
     return all(a.tobytes() == b.tobytes() for run in runs for a, b in zip(*run, strict=True))
+
+
+def within_a_step(first: Sequence[Sequence[Array]], second: Sequence[Sequence[Array]]) -> bool:
+    pairs = (pair for run in zip(first, second, strict=True) for pair in zip(*run, strict=True))
+    return all(np.abs(a.ravel().astype(int) - b.ravel()).max() <= 1 for a, b in pairs)

@@ -121,6 +121,10 @@ class Recipe:
         begin[axis], shape[axis] = start, size
         return self.slice(x, begin, shape)
 
+    def split(self, x: Tensor, count: int, axis: int) -> list[Tensor]:
+        size = x.shape[axis] // count
+        return [self.part(x, axis, index * size, size) for index in range(count)]
+
     def take(self, x: Tensor, axis: int, indices: Sequence[int]) -> Tensor:
         """One slice for each run of consecutive indices, joined."""
         runs = np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) != 1) + 1)

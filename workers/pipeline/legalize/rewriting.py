@@ -7,7 +7,6 @@ from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.npu.errors import NpuError
 from workers.pipeline.execute.reference import CannotRunError
-from workers.pipeline.execute.samples import Array, Sample
 from workers.pipeline.formats.tflite.compiled import npu_operators
 from workers.pipeline.formats.tflite.flow import producers, region
 from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor
@@ -20,7 +19,9 @@ from workers.pipeline.legalize.exactness import (
     run_region,
     searching_samples,
     simulate,
+    within_a_step,
 )
+from workers.pipeline.legalize.operands import require
 from workers.pipeline.legalize.rule import DeclinedError, Piece, Rewrite, Rule
 from workers.pipeline.vela.reasons import Refusals
 from workers.pipeline.vela.trial import Trial
@@ -29,8 +30,7 @@ _MAX_PIECE = 64  # operators
 _TABLE_BYTES = 256
 _SIMULATED_VALUES = 2048
 _MAX_SIMULATIONS = 16
-# Rules trust the operands and options of an operator to be well formed. One that is not stays as it is.
-_MALFORMED = (ArithmeticError, AssertionError, AttributeError, IndexError, TypeError, ValueError)
+_SIMULATION_DIFFERS = "its simulated results differ from the reference kernels'"
 
 
 class Rewriter:
@@ -61,8 +61,6 @@ class Rewriter:
                         yield Replacement(rule.name, piece.operators, rewrite.operators, patch)
             except ModelError as error:
                 self._note_obstacle(piece, rule, error)
-            except _MALFORMED:
-                self.draft.obstacles[piece.operator] = f"{rule.name} cannot use its operands"
 
     def _note_obstacle(self, piece: Piece, rule: Rule, error: ModelError | NpuError) -> None:
         is_unchecked = isinstance(error, CannotRunError | NpuError)
@@ -79,7 +77,7 @@ class Rewriter:
             raise DeclinedError(f"Vela refused its {refused.kind}: {reason}")
         if rewrite.table is not None:
             return self._patch(old, trial, rewrite.table)
-        _check_on_both(old, new, trial.file)
+        _check_on_both(old, new, trial.file, rewrite.rounds)
         return None
 
     def _patch(self, old: Subgraph, trial: Trial, table: bytes) -> TablePatch:
@@ -90,7 +88,8 @@ class Rewriter:
         if len(patch.stand_in) != _TABLE_BYTES or clashes:
             raise DeclinedError("Vela made no table that is its alone")
         samples = every_value(old.inputs[0])
-        _check_simulated(apply_patches(trial.file, [patch]), samples, run_region(old, samples))
+        actual = simulate(apply_patches(trial.file, [patch]), samples)
+        require(identical(actual, run_region(old, samples)), _SIMULATION_DIFFERS)
         return patch
 
 
@@ -101,19 +100,15 @@ def pieces(graph: Subgraph, wanted: Collection[Operator]) -> list[Piece]:
     return list(filter(None, (_piece(each, made_by, order) for each in graph.operators if each in wanted)))
 
 
-def _check_on_both(old: Subgraph, new: Subgraph, compiled: bytes) -> None:
+def _check_on_both(old: Subgraph, new: Subgraph, compiled: bytes, rounds: bool) -> None:
     """The reference kernels check the rule. A few simulated runs check what Regor makes of its operators."""
     samples = searching_samples(old)
     expected = run_region(old, samples)
-    if not identical(run_region(new, samples), expected):
+    agree = within_a_step if rounds else identical
+    if not agree(run_region(new, samples), expected):
         raise DeclinedError("its results on the reference kernels differ")
     runs = min(-(-_SIMULATED_VALUES // old.outputs[0].size), _MAX_SIMULATIONS)
-    _check_simulated(compiled, samples[-runs:], expected[-runs:])
-
-
-def _check_simulated(compiled: bytes, samples: list[Sample], expected: list[list[Array]]) -> None:
-    if not identical(simulate(compiled, samples), expected):
-        raise DeclinedError("its simulated results differ from the reference kernels'")
+    require(agree(simulate(compiled, samples[-runs:]), expected[-runs:]), _SIMULATION_DIFFERS)
 
 
 def _piece(operator: Operator, made_by: dict[Tensor, Operator], order: dict[Operator, int]) -> Piece | None:

@@ -19,7 +19,7 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
     if batch == 1:
         return
     check_copies(batch)
-    members = (recipe.part(x, 0, index, 1) for index in range(batch))
+    members = recipe.split(x, batch, 0)
     results = [
         recipe.add(operator.kind, [each, size], (1, *shape), operator.options, output) for each in members
     ]

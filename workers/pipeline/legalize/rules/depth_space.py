@@ -29,18 +29,13 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
         block = options_of(piece.operator, schema.SpaceToDepthOptionsT).blockSize
         require(block > 0 and height % block == width % block == 0, MISFIT)
         rows = recipe.reshape(x, (batch, height // block, width, block * depth))
-        yield recipe.finish(recipe.concat(_split(recipe, rows, block, _WIDTH), _DEPTH))
+        yield recipe.finish(recipe.concat(recipe.split(rows, block, _WIDTH), _DEPTH))
 
 
 def depth_to_space(recipe: Recipe, x: Tensor, block_h: int, block_w: int) -> Tensor:
     batch, height, width, depth = x.shape
-    rows = recipe.concat(_split(recipe, x, block_h, _DEPTH), _WIDTH)
+    rows = recipe.concat(recipe.split(x, block_h, _DEPTH), _WIDTH)
     return recipe.reshape(rows, (batch, height * block_h, width * block_w, depth // (block_h * block_w)))
-
-
-def _split(recipe: Recipe, x: Tensor, count: int, axis: int) -> list[Tensor]:
-    size = x.shape[axis] // count
-    return [recipe.part(x, axis, index * size, size) for index in range(count)]
 
 
 RULE = Rule("depth-space-as-slices", rewrites)
