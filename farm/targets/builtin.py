@@ -36,7 +36,7 @@ Timing = tuple[float, int, int]  # clock scale, burst bytes, latency
 
 
 def _vendor_system(megahertz: int, sram: Timing, flash: Timing) -> System:
-    """Vendors' files give one latency for both directions, and leave outstanding transfers at Vela's 1."""
+    """A system from a vendor's file: one latency for both directions, and one transfer outstanding."""
 
     def memory(kind: MemoryKind, timing: Timing) -> Memory:
         clock_scale, burst, latency = timing
@@ -67,6 +67,8 @@ def _reference(accelerator: str) -> NamedTarget:
 
 _CORSTONE = "ARM-software/CMSIS-Ethos-U"
 _ALIF = "alifsemi/alif_ml-embedded-evaluation-kit, scripts/vela/ensemble_vela.ini"
+_ALIF_SRAM1 = 2560 * KIB  # the bank to which that kit's RTSS-HP.ld and RTSS-HE.ld link the arena
+# A board's SRAM is the most that its usual firmware can give to a model. docs/targets.md has the sources.
 _BOARDS = (
     NamedTarget(
         "corstone-300",
@@ -88,37 +90,37 @@ _BOARDS = (
     NamedTarget(
         "alif-e7-hp",
         _shared_sram("ethos-u55-256", _vendor_system(400, (0.762, 8, 29), (0.121, 16, 60))),
-        4 * MIB,
+        _ALIF_SRAM1,
         "Alif Ensemble E7, high-performance core",
         _ALIF,
     ),
     NamedTarget(
         "alif-e7-he",
         _shared_sram("ethos-u55-128", _vendor_system(160, (1.0, 8, 13), (0.303, 16, 24))),
-        4 * MIB,
+        _ALIF_SRAM1,
         "Alif Ensemble E7, high-efficiency core",
         _ALIF,
     ),
     NamedTarget(
         "openmv-ae3",
         _shared_sram("ethos-u55-256", _vendor_system(400, (0.762, 8, 29), (0.052, 16, 108))),
-        4 * MIB,
+        4 * MIB - 256 * KIB,  # MicroPython's heap, less an allowance for its own tables and a script
         "OpenMV AE3, high-performance core",
         "openmv/openmv, tools/vela.ini",
     ),
     NamedTarget(
         "himax-we2",
         _shared_sram("ethos-u55-64", _vendor_system(400, (1.0, 32, 16), (0.015625, 32, 64))),
-        2 * MIB,
+        1112 * KIB,  # the pool of the SSCMA firmware
         "Himax WE2, Grove Vision AI V2",
         "Seeed Studio's vela_config.ini",
     ),
     NamedTarget(
         "renesas-ra8p1",
         _shared_sram("ethos-u55-256", _vendor_system(500, (0.5, 128, 8), (0.5, 128, 8))),
-        1664 * KIB,
+        936 * KIB,  # the Cortex-M85's half, in Zephyr's ek_ra8p1.dtsi
         "Renesas RA8P1",
-        "Renesas's RUHMI tools; Zephyr's board page",
+        "Renesas's RUHMI tools; Zephyr's board files",
     ),
     NamedTarget(
         "nxp-imx93",

@@ -142,7 +142,7 @@ def test_a_mistyped_target_gets_the_nearest():
 
 
 def test_a_boards_sram_is_only_the_default_limit():
-    assert named_target("himax-we2").limits(Limits(flash=9)) == Limits(sram=2 << 20, flash=9)
+    assert named_target("himax-we2").limits(Limits(flash=9)) == Limits(sram=1112 << 10, flash=9)
     assert named_target("himax-we2").limits(Limits(sram=5)) == Limits(sram=5)
     assert named_target("ethos-u55-64").limits(Limits()) == Limits()
 
