@@ -13,6 +13,7 @@ from farm.spec.verdict import VerifyOptions
 from farm.targets import builtin_target
 from tests.support.builds import FAMILIES, SIZE, edited, example, lowering, stock
 from tests.support.operator_models import operator_model
+from tests.support.stateful_models import accumulators, counted_loop
 from tests.support.stream_faults import Patcher
 from tests.support.zoo import ZOO
 from workers.pipeline.build import build
@@ -21,7 +22,7 @@ from workers.pipeline.execute.program import load_program
 from workers.pipeline.execute.reference import CannotRunError, Reference, run_model
 from workers.pipeline.execute.samples import TensorSpec, seeded_samples
 from workers.pipeline.formats.tflite.compiled import arena_offsets
-from workers.pipeline.formats.tflite.graph import Operator, Subgraph, Tensor, constant
+from workers.pipeline.formats.tflite.graph import Operator, Tensor, constant
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.verify.verdict import verify
@@ -174,62 +175,6 @@ def test_integer_inputs_and_outputs_are_compared_with_a_float_source():
         )
         assert verdict.passed
         assert verdict.output_error == 0
-
-
-def accumulators(depths=(8,)):
-    """Adds each input to resource variables, which CALL_ONCE sets."""
-    net = ModelBuilder()
-    x, setup = net.input((1, 4, 4, depths[0])), []
-    net.append(Operator("CALL_ONCE", [], [], schema.CallOnceOptionsT(1)))
-    for number, depth in enumerate((*depths[1:], 8)):
-        handle, init_handle = (Tensor(f"{name}{number}", "resource", ()) for name in ("handle", "init"))
-        state = net.tensor("state", net.real[x], "int8", x.quantization)
-        name = schema.VarHandleOptionsT("", f"sum{number}")
-        net.append(Operator("VAR_HANDLE", [], [handle], name))
-        net.append(Operator("READ_VARIABLE", [handle], [state]))
-        total = net.moved("ADD", [x, state], net.real[x], schema.AddOptionsT())
-        net.append(Operator("ASSIGN_VARIABLE", [handle, total], []))
-        first = constant(f"first{number}", np.full(x.shape, 20 + number, np.int8), x.quantization)
-        setup += [
-            Operator("VAR_HANDLE", [], [init_handle], name),
-            Operator("ASSIGN_VARIABLE", [init_handle, first], []),
-        ]
-        x = net.conv(total, depth)
-    model = net.model(x)
-    model.subgraphs.append(Subgraph([], [], setup))
-    return write_model(model)
-
-
-def counted_loop():
-    """Applies a convolution three times, in a WHILE."""
-    net = ModelBuilder()
-    x = net.input((1, 6, 6, 4))
-    y = net.conv(x, 4)
-    y.quantization = x.quantization
-    model = net.model(y)
-    body = model.main
-
-    def scalar(name, value=None):
-        return Tensor(name, "int32", (1,)) if value is None else constant(name, np.int32([value]))
-
-    def image(name):
-        return Tensor(name, "int8", x.shape, x.quantization)
-
-    turn, following, tested, more = (
-        scalar("turn"),
-        scalar("next"),
-        scalar("tested"),
-        Tensor("more", "bool", (1,)),
-    )
-    body.inputs, body.outputs = [turn, x], [following, y]
-    body.operators.append(Operator("ADD", [turn, scalar("one", 1)], [following], schema.AddOptionsT()))
-    condition = Subgraph(
-        [tested, image("unused")], [more], [Operator("LESS", [tested, scalar("n", 3)], [more])]
-    )
-    first, last = image("first"), image("last")
-    loop = Operator("WHILE", [scalar("zero", 0), first], [scalar("turns"), last], schema.WhileOptionsT(1, 2))
-    model.subgraphs, model.signatures = [Subgraph([first], [last], [loop]), condition, body], []
-    return write_model(model)
 
 
 @pytest.mark.parametrize("make", [accumulators, counted_loop])

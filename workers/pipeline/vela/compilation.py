@@ -12,7 +12,7 @@ from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.vela.database import RegorDatabase
 from workers.pipeline.vela.holding import reveal
-from workers.pipeline.vela.mending import repair
+from workers.pipeline.vela.mending import may_need_repair, repair
 from workers.pipeline.vela.regor import run_regor
 
 
@@ -26,7 +26,7 @@ class Compilation:
         self.cpu_sources: dict[Operator, Operator] = {}
         self.repairs: list[str] = []
         has_held = reveal(self.compiled)
-        if not all(map(is_npu, self.compiled.operators())):
+        if may_need_repair(self.compiled):
             model = model or read_model(file)
             reveal(model)
             self.cpu_sources.update(self._match_cpu_operators(model))

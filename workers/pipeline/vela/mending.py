@@ -1,4 +1,4 @@
-"""What Regor gets wrong about the operators that it leaves to the CPU."""
+"""Repairs of what Regor gets wrong about state, subgraphs and the operators that it leaves to the CPU."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +20,11 @@ from workers.pipeline.formats.tflite.graph import ABSENT, Model, Operator, Subgr
 from workers.pipeline.formats.tflite.reserve import scratch_buffers
 
 
+def may_need_repair(compiled: Model) -> bool:
+    """Whether Regor's output has state, or operators on the CPU."""
+    return not all(map(is_npu, compiled.operators())) or any(_states(compiled.main))
+
+
 def repair(compiled: Model, source: Model, originals: dict[Operator, Operator], alignment: int) -> list[str]:
     """Edit Regor's output, and say what was done. `originals` has the source of each CPU operator."""
     stateful = set(_with_state_on_npu(compiled, source, set(originals.values())))
@@ -28,11 +33,12 @@ def repair(compiled: Model, source: Model, originals: dict[Operator, Operator], 
         *_restore_absent_inputs(originals),
         *_separate_subgraphs(compiled, stateful, alignment),
         *_keep_state_alive(compiled),
+        *_let_reset_clear_state(compiled, stateful),
     ]
 
 
 def _initialise_first(graph: Subgraph) -> Iterator[str]:
-    """CALL_ONCE sets the state that others read. It has no operands, so Regor may put it after them."""
+    """Move CALL_ONCE, which sets the state, to the start. It has no operands, so Regor may put it late."""
     before = graph.operators
     graph.operators = sorted(before, key=lambda operator: operator.kind != "CALL_ONCE")
     if graph.operators != before:
@@ -40,7 +46,7 @@ def _initialise_first(graph: Subgraph) -> Iterator[str]:
 
 
 def _restore_absent_inputs(sources: dict[Operator, Operator]) -> Iterator[str]:
-    """Kernels find their operands by position, and Regor closes the gaps that optional ones leave."""
+    """Put back the gaps of unused optional inputs. Regor closes them, but kernels count positions."""
     restored = set()
     for copy, source in sources.items():
         if len(source.inputs) > len(copy.inputs) == len(source.inputs) - source.inputs.count(ABSENT):
@@ -52,7 +58,7 @@ def _restore_absent_inputs(sources: dict[Operator, Operator]) -> Iterator[str]:
 
 
 def _separate_subgraphs(model: Model, stateful: set[Subgraph], alignment: int) -> Iterator[str]:
-    """Regor plans every subgraph from offset 0, over the tensors of the one that calls it.
+    """Give each subgraph its own part of the arena. Regor plans all from 0, over their callers' tensors.
 
     A stream's addresses count from its scratch tensor, so a subgraph's plan can move as a whole. A `stateful`
     one must leave resource variables where the main graph reads them, which Regor gets right only by chance.
@@ -99,7 +105,7 @@ def _reshaped(tensor: Tensor, name: str, graph: Subgraph) -> Tensor:
 
 
 def _keep_state_alive(model: Model) -> Iterator[str]:
-    """TensorFlow Lite Micro lends kernels a planned tensor's bytes after its last use, even if it is state.
+    """Protect state from TensorFlow Lite Micro, which lends kernels a tensor's bytes after its last use.
 
     A RESHAPE onto itself at the end of the graph is a use, and copies nothing.
     """
@@ -131,12 +137,34 @@ def _keep_state_alive(model: Model) -> Iterator[str]:
         )
 
 
+def _let_reset_clear_state(model: Model, stateful: set[Subgraph]) -> Iterator[str]:
+    """Mark the state on the NPU as variables, which the runtime clears at start-up and in Reset().
+
+    Regor makes it plain tensors. An operator that updates a variable must also have it as an input.
+    """
+    if model.main not in stateful:
+        return
+    streams, offsets = [each for each in model.main.operators if is_npu(each)], arena_offsets(model)
+    read_on_npu = {tensor for stream in streams for tensor in stream.inputs}
+    states = [
+        each for each in dict.fromkeys(_states(model.main)) if each in read_on_npu and not each.is_variable
+    ]
+    for state in states:
+        state.is_variable = True
+        for stream in streams:
+            places = {(tensor.name, offsets.get(tensor)) for tensor in stream.outputs}
+            if (state.name, offsets.get(state)) in places and state not in stream.inputs:
+                stream.inputs.append(state)
+    if states:
+        yield "Marked the state on the NPU as variables, so that the runtime's Reset() clears it."
+
+
 def _may_borrow(operator: Operator) -> bool:
     return operator.kind in ("CUSTOM", "IF", "WHILE") or bool(scratch_buffers(operator))
 
 
 def _states(graph: Subgraph) -> Iterator[Tensor]:
-    """What is read before anything writes it: variables, and resource variables that are on the NPU."""
+    """The tensors that are read before they are written: variables, and resource variables on the NPU."""
     written = set(graph.inputs)
     for operator in graph.operators:
         operands = NpuOperator.of(operator).inputs if is_npu(operator) else operator.inputs
