@@ -56,7 +56,7 @@ def npu_operators(model: Model) -> list[NpuOperator]:
 
 
 def caches(model: Model) -> set[Tensor]:
-    """These are planned at offset 0 too, but the driver puts them in a memory of their own."""
+    """The fast scratch tensors that the driver puts in a memory of their own, though planned at offset 0."""
     return {npu.fast_scratch for npu in npu_operators(model) if npu.has_cache}
 
 

@@ -24,7 +24,7 @@ def called_subgraphs(operator: Operator, model: Model) -> list[Subgraph]:
 
 
 def live_operators(graph: Subgraph) -> list[Operator]:
-    """Those that an output depends on, and those with no result but an effect, like ASSIGN_VARIABLE."""
+    """The operators that an output depends on, and those with only an effect, like ASSIGN_VARIABLE."""
     needed = set(graph.outputs)
     live = []
     for operator in reversed(graph.operators):
@@ -45,7 +45,7 @@ def region(operators: Collection[Operator], outputs: Iterable[Tensor]) -> Subgra
 
 
 def is_edge_conversion(operator: Operator, graph: Subgraph) -> bool:
-    """Whether it quantises a float input of the graph, or dequantises a float output."""
+    """Whether the operator quantises a float input of the graph, or dequantises a float output."""
     if operator.kind == "QUANTIZE":
         return any(tensor.is_float and tensor in graph.inputs for tensor in operator.inputs)
     return operator.kind == "DEQUANTIZE" and any(tensor in graph.outputs for tensor in operator.outputs)

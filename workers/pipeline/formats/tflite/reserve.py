@@ -72,7 +72,7 @@ def resource_sizes(model: Model) -> dict[object, int]:
 
 
 def _least_arena(model: Model) -> int:
-    """What the tensors take under any schedule."""
+    """The bytes that the tensors take under any schedule."""
     memories = {tensor for npu in npu_operators(model) for tensor in (npu.scratch, npu.fast_scratch)}
     operands = [each for each in model.main.used_tensors() if not each.is_constant and not each.is_variable]
     return max((tensor.nbytes for tensor in operands if tensor not in memories), default=0)
@@ -85,7 +85,7 @@ def _preparing_bytes(operator: Operator) -> int:
 
 
 def _lasting_bytes(operator: Operator) -> int:
-    """What a kernel keeps from one inference to the next."""
+    """The bytes that a kernel keeps from one inference to the next."""
     kind, inputs = operator.custom_code or operator.kind, operator.inputs
     if kind in _BOOKKEEPING or is_npu(operator) or not inputs or not operator.outputs:
         return 0
@@ -111,7 +111,7 @@ def _lasting_bytes(operator: Operator) -> int:
 
 
 def scratch_buffers(operator: Operator) -> list[int]:
-    """The sizes of those that a kernel has while it runs."""
+    """The sizes of the scratch buffers that an operator's kernel has while it runs."""
     inputs = operator.inputs
     if is_npu(operator):  # the base addresses for the driver, and their sizes
         return [8 * len(inputs + operator.outputs)] * 2

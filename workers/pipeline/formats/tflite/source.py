@@ -142,7 +142,7 @@ def _check_operators(subgraph: Subgraph) -> None:
 
 
 def _check_operands_have_values(subgraph: Subgraph) -> None:
-    """Vela would compile a read of whatever lies in the arena. A custom kernel may use one as scratch."""
+    """Refuse an operand that nothing writes, which Vela would compile. A custom kernel's may be scratch."""
     given = {*subgraph.inputs, *(tensor for operator in subgraph.operators for tensor in operator.outputs)}
     for operator in subgraph.operators:
         for tensor in operator.inputs if operator.kind != "CUSTOM" else ():

@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Table:
-    """Fields are named by their position in the schema. Anything out of bounds raises `struct.error`."""
+    """One table, whose fields are numbered as in the schema. Reads out of bounds raise `struct.error`."""
 
     __slots__ = ("_buffer", "_fields", "position")
 

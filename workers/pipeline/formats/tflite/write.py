@@ -30,7 +30,7 @@ def write_model(model: Model) -> bytes:
 
 
 class _AlignedBuffer:
-    """Takes the place of `schema.BufferT`, which ignores the alignment that the schema asks for."""
+    """A buffer that packs itself aligned, as the schema asks. `schema.BufferT` ignores that."""
 
     def __init__(self, data: bytes | memoryview) -> None:
         self.data = data
@@ -53,7 +53,7 @@ class _Writer:
         self._buffer_indices: dict[int, int] = {}
 
     def buffer(self, data: bytes | memoryview | None) -> int:
-        """Tensors that hold the same object share a buffer."""
+        """The index of the buffer for `data`. Tensors that hold the same object share one."""
         if not data:
             return 0
         if id(data) not in self._buffer_indices:
