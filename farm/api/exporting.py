@@ -135,7 +135,7 @@ class Exporting(Session):
             arena_size=firmware.arena_size(detail, exported),
             fast_scratch_size=firmware.fast_scratch_size(detail),
             operators=exported.operators,
-            notes=firmware.warnings(exported),
+            notes=firmware.warnings(detail, exported),
         )
 
     def _blob(self, blob: str | None) -> bytes:

@@ -2,13 +2,15 @@
 
 import re
 
+from farm.firmware.ports import Route, routes
 from farm.firmware.resolver import RESOLVER_METHODS
 from farm.spec.errors import UsageError
 from farm.spec.export import Exported
 from farm.spec.records import Detail
 from farm.templating import environment
 
-ALIGNMENT = 16  # the NPU's driver refuses base addresses that are not multiples of this
+# The driver flushes and invalidates whole cache lines, so an arena that shares one can lose writes.
+ALIGNMENT = 32
 _BYTES_PER_LINE = 16
 
 
@@ -18,21 +20,27 @@ def identifier(name: str) -> str:
 
 
 def arena_size(detail: Detail, exported: Exported) -> int:
-    """The runtime also plans the fast scratch tensor into the arena; the driver then redirects it."""
-    entry = detail.entry
-    tensors = max(entry.arena_bytes or 0, entry.fast_scratch_bytes or 0)
-    return _aligned(tensors + max(entry.reserve_bytes or 0, exported.runtime_bytes))
+    return _aligned(_tensors_size(detail) + max(detail.entry.reserve_bytes or 0, exported.runtime_bytes))
 
 
 def fast_scratch_size(detail: Detail) -> int:
     return _aligned(detail.entry.fast_scratch_bytes or 0)
 
 
-def warnings(exported: Exported) -> tuple[str, ...]:
-    return tuple(
+def warnings(detail: Detail, exported: Exported) -> tuple[str, ...]:
+    """What the firmware's author must do beyond compiling the sources."""
+    notes = [
         f"TensorFlow Lite Micro has no kernel for {operator}: the firmware must register its own."
         for operator in missing_kernels(exported)
-    )
+    ]
+    if settings := [f"{route.setting}={route.value}" for route in _routes(detail) if route.default_is_wrong]:
+        notes.append(f"The Ethos-U driver's default ports do not suit this build: set {', '.join(settings)}.")
+    notes += [
+        f"The self-test lets output {index} be off by {tensor.tolerance:.3g}, for the CPU's rounding."
+        for index, tensor in enumerate(exported.outputs)
+        if tensor.tolerance
+    ]
+    return tuple(notes)
 
 
 def missing_kernels(exported: Exported) -> list[str]:
@@ -59,6 +67,9 @@ def c_sources(
         "alignment": ALIGNMENT,
         "family": family.upper(),
         "macs": int(macs),
+        "routes": _routes(detail),
+        "arena_route": next(route for route in _routes(detail) if route.contents == "arena"),
+        "tensors_size": _tensors_size(detail),
         "arena_size": arena_size(detail, exported),
         "fast_scratch_size": fast_scratch_size(detail),
         "methods": [RESOLVER_METHODS[name] for name in exported.operators if name in RESOLVER_METHODS],
@@ -70,12 +81,21 @@ def c_sources(
     )
 
 
+def _tensors_size(detail: Detail) -> int:
+    """The runtime also plans the fast scratch tensor into the arena; the driver then redirects it."""
+    return max(detail.entry.arena_bytes or 0, detail.entry.fast_scratch_bytes or 0)
+
+
+def _routes(detail: Detail) -> list[Route]:
+    return routes(detail.target, bool(detail.entry.fast_scratch_bytes))
+
+
 def _aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 def _literal(text: str) -> str:
-    """Octal escapes end after three digits, and keep out quotes, trigraphs and comment marks."""
+    """The text as a C string. Octal escapes keep out quotes, trigraphs and comment marks."""
     plain = re.sub(rb"[^\w .,:;()+=-]", lambda byte: b"\\%03o" % byte[0][0], text.encode(errors="replace"))
     return f'"{plain.decode()}"'
 

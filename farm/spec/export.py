@@ -31,6 +31,7 @@ class IoTensor(Struct, frozen=True):
     scale: float  # 0 when it is not quantised
     zero_point: int
     values: bytes | None = None  # the self-test's
+    tolerance: float = 0.0  # how far a right output may be from those values
 
     @property
     def size(self) -> int:
@@ -43,4 +44,5 @@ class Exported(Struct, frozen=True):
     outputs: tuple[IoTensor, ...]
     runtime_bytes: int  # the estimate of what TensorFlow Lite Micro adds to the arena
     resource_variables: int
+    needs_full_plan: bool  # the runtime must honour the planned places of variables and of later subgraphs
     raw: str | None = None  # a blob in Vela's .npz format

@@ -1,4 +1,3 @@
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +14,11 @@ from farm.spec.request import Model
 from farm.targets import vela_target
 from tests.support.builds import edited, stock
 from tests.support.cluster import farm_cli, farm_json
+from tests.support.firmware import STRICT, refusal, run
 from tests.support.sweeps import HOSTILE_NAMES, program, small_model, write_manifest
 from workers.pipeline.execute.reference import Reference
 from workers.pipeline.export import describe
 from workers.pipeline.formats.tflite.read import read_model
-
-STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 
 # Stands in for TensorFlow Lite Micro: it saves the input that it is given, and answers with a file's bytes.
 FIRMWARE = r"""
@@ -53,13 +51,13 @@ int main() {
     Interpreter interpreter;
     Resolver resolver, without_npu{0, false};
     fwrite(net_model, 1, NET_MODEL_SIZE, fopen("model.bin", "wb"));
-    printf("aligned=%d\n", (uintptr_t)net_model % 16 == 0);
+    printf("aligned=%d\n", (uintptr_t)net_model % 32 == 0);
     printf("resolver=%d\n", net_add_operators(resolver) && resolver.added == NET_OPERATOR_COUNT);
     printf("without_npu=%d\n", net_add_operators(without_npu));
     printf("setup=%d\n", !net_check_setup(8, arena, sizeof arena, NET_FAST_SCRATCH_SIZE));
     printf("other_macs=%d\n", !net_check_setup(7, arena, sizeof arena, NET_FAST_SCRATCH_SIZE));
     printf("no_fast_memory=%d\n", !net_check_setup(8, arena, sizeof arena, 0));
-    printf("misaligned=%d\n", !net_check_setup(8, arena + 4, sizeof arena, NET_FAST_SCRATCH_SIZE));
+    printf("misaligned=%d\n", !net_check_setup(8, arena + 16, sizeof arena, NET_FAST_SCRATCH_SIZE));
     printf("small_arena=%d\n", !net_check_setup(8, arena, sizeof arena - 1, NET_FAST_SCRATCH_SIZE));
     printf("self_test=%d\n", net_self_test(interpreter));
 }
@@ -71,12 +69,6 @@ def local(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     with Farm() as farm:
         yield farm
-
-
-def run(*command, stdin=b""):
-    done = subprocess.run(command, input=stdin, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
-    return done.stdout
 
 
 def test_firmware_built_on_the_c_export_catches_each_mistake(local):
@@ -106,9 +98,7 @@ def test_firmware_built_on_the_c_export_catches_each_mistake(local):
     assert "self_test" not in firmware(expected.tobytes())
 
     for other in ("-DETHOSU_MACS=512", "-DETHOSU55"):
-        refused = subprocess.run([gcc, other, "-c", "net_model.c"], capture_output=True, text=True)
-        assert refused.returncode != 0
-        assert "compiled for ethos-u65-256" in refused.stderr
+        assert "compiled for ethos-u65-256" in refusal(gcc, other, "-c", "net_model.c")
 
 
 def test_fast_memory_that_the_driver_would_refuse_is_caught(local):

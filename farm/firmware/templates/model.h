@@ -11,22 +11,18 @@
 #define {{ P }}_ACCELERATOR "{{ detail.target.accelerator }}"
 #define {{ P }}_NPU_MACS {{ macs }}
 
-/* The Ethos-U driver's build defines these. Pass them to this file too, and a mismatch stops the build. */
-#if {% for other in ("U55", "U65", "U85") if other != family %}defined(ETHOS{{ other }}){{ "" if loop.last else " || " }}{% endfor %}
+{% include "guards.h" %}
 
-#if !defined(ETHOS{{ family }})
-#error "This model was compiled for {{ detail.target.accelerator }}, and the firmware is for another NPU"
-#endif
-#endif
-#if defined(ETHOSU_MACS) && ETHOSU_MACS != {{ macs }}
-#error "This model was compiled for {{ detail.target.accelerator }}, and the firmware has another MAC count"
-#endif
-
-/* Align the arena and the fast scratch buffer to this. */
+/* Align the arena and the fast scratch buffer to this, the length of a line of the CPU's data cache. */
 #define {{ P }}_ALIGNMENT {{ alignment }}
 #define {{ P }}_MODEL_SIZE {{ artifact | length }}u
-/* The tensors, and an estimate of the runtime's own structures. It belongs in {{ detail.target.ports[detail.target.arena_port].kind | upper }}. */
+/* The part of the arena that the tensors take. The rest is the runtime's reserve. */
+#define {{ P }}_TENSORS_SIZE {{ tensors_size }}u
+/* The tensors, and an upper estimate of the reserve. It belongs in {{ detail.target.ports[detail.target.arena_port].kind | upper }}.
+ * To get the slack back, define it for all files as what the runner's least_arena_size() returns. */
+#ifndef {{ P }}_ARENA_SIZE
 #define {{ P }}_ARENA_SIZE {{ arena_size }}u
+#endif
 {% if fast_scratch_size %}
 /* A separate buffer in SRAM, which must be passed to ethosu_init() as its fast memory. */
 {% else %}
@@ -75,12 +71,14 @@ const char *{{ p }}_check_setup(uint32_t macs_per_cc, const void *arena, size_t 
 /* Copy a test input into `data`. Returns 0, or -1 if the index or the size is wrong. */
 int {{ p }}_self_test_fill(size_t input, void *data, size_t size);
 
-/* How many values differ from the simulator's output for the test input, or -1 as above. */
+/* How many values are not what the test input should give, or -1 as above. */
 long {{ p }}_self_test_compare(size_t output, const void *data, size_t size);
 {% endif %}
 
 #ifdef __cplusplus
 }
+
+#include <new>
 
 /* Add every operator of the model to a resolver. False if one is not available. */
 template <class Resolver> bool {{ p }}_add_operators(Resolver &resolver)
@@ -112,6 +110,8 @@ template <class Interpreter> bool {{ p }}_self_test(Interpreter &interpreter)
     return true;
 }
 {% endif %}
+
+{% include "runner.h" %}
 #endif
 
 #endif

@@ -7,7 +7,7 @@ import numpy as np
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec
 from workers.pipeline.formats.tflite.graph import Operator
 
-_COMPARISONS = {"EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"}
+COMPARISONS = {"EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"}
 _BYTES = ("int8", "uint8")
 # An 8-bit softmax shifts by more than 31 bits once a row's exponentials add up to 512.
 _LARGEST_SOFTMAX_SUM = 511.9
@@ -26,7 +26,7 @@ def is_mishandled(operator: Operator) -> bool:
         return False
     scales = [each.quantization.scale if each.quantization else 0 for each in operator.inputs]
     output = operator.outputs[0].quantization
-    if kind in _COMPARISONS:  # it ignores the scales of 16-bit operands, and aborts on others from 1 up
+    if kind in COMPARISONS:  # it ignores the scales of 16-bit operands, and aborts on others from 1 up
         differ = len({each.quantization for each in operator.inputs}) > 1
         return differ if dtype == "int16" else max(scales) >= 1
     if kind in ("ADD", "SUB") and output:  # it aborts unless the last multiplier is below 1

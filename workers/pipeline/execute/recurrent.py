@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 
+from workers.pipeline.execute.fixed_point import scaled, scaled_wide
 from workers.pipeline.execute.reference import CannotRunError, run_model
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, initial_state
 from workers.pipeline.formats.tflite.graph import ABSENT, Model, Operator, Quantization, Subgraph, Tensor
@@ -67,14 +68,14 @@ class Lstm:
             _table(kind, _GATE_INPUT_SCALE)[values]
             for kind, values in zip(("LOGISTIC", "LOGISTIC", "TANH", "LOGISTIC"), sums, strict=True)
         )
-        kept = _saturated(_scaled(keep * self._cell, _GATE_SCALE), "int16")
-        admitted = _saturated(_scaled(admit * update, _GATE_SCALE**2 / cell.scale), "int16")
+        kept = _saturated(scaled(keep * self._cell, _GATE_SCALE), "int16")
+        admitted = _saturated(scaled(admit * update, _GATE_SCALE**2 / cell.scale), "int16")
         self._cell = _saturated(kept + admitted, "int16")
         if self._options.cellClip > 0:
             limit = int(min(self._options.cellClip / cell.scale, 32767))
             self._cell = np.clip(self._cell, -limit, limit)
         squashed = _table("TANH", 2.0 ** round(math.log2(cell.scale)))[self._cell]
-        values = _scaled(squashed * emit, _GATE_SCALE**2 / hidden.scale) + hidden.zero_point
+        values = scaled(squashed * emit, _GATE_SCALE**2 / hidden.scale) + hidden.zero_point
         self._hidden = _saturated(values, hidden.dtype.name).astype(hidden.dtype)
         return self._hidden
 
@@ -96,12 +97,12 @@ class Svdf:
             for tensor in (*self._operator.inputs[:3], self._operator.inputs[4], *self._operator.outputs)
         )
         sums = (sample[0].astype(np.int64) - values.zero_point) @ by_feature.values.T
-        newest = _scaled(sums, _single(values.scale, features.scale, state.scale)) + state.zero_point
+        newest = scaled(sums, _single(values.scale, features.scale, state.scale)) + state.zero_point
         self._state = np.dstack([self._state[..., 1:], _saturated(newest, "int8")])
         filtered = ((self._state - state.zero_point) * by_time.values).sum(axis=2)
         sums = filtered.reshape(len(filtered), -1, self._operator.options.rank).sum(axis=2)
         sums += 0 if bias is ABSENT else bias.values
-        result = _scaled(sums, _single(state.scale, times.scale, output.scale)) + output.zero_point
+        result = scaled(sums, _single(state.scale, times.scale, output.scale)) + output.zero_point
         return [_saturated(result, "int8").astype(np.int8)]
 
 
@@ -111,7 +112,7 @@ def _gate_share(values: Array, tensor: Tensor, weights: Tensor, matrix: Array, b
     assert weights.quantization
     sums = ((values.astype(np.float64) - tensor.quantization.zero_point) @ matrix).astype(np.int64) + bias
     scale = _single(tensor.quantization.scale, weights.quantization.scale, _GATE_INPUT_SCALE)
-    return _saturated((_scaled_wide if tensor.dtype == "int16" else _scaled)(sums, scale), "int16")
+    return _saturated((scaled_wide if tensor.dtype == "int16" else scaled)(sums, scale), "int16")
 
 
 @cache
@@ -125,29 +126,6 @@ def _table(kind: str, scale: float) -> Array:
 
 def _single(first: float, second: float, divisor: float) -> float:
     return float(np.float32(first) * np.float32(second) / np.float32(divisor))
-
-
-def _multiplier(scale: float) -> tuple[int, int]:
-    """A fraction of 2**31, and a power of two."""
-    fraction, exponent = math.frexp(scale)
-    return math.floor(fraction * 2**31 + 0.5), exponent
-
-
-def _scaled(values: Array, scale: float) -> Array:
-    """TFLite's rescaling of 32-bit sums, which rounds twice."""
-    multiplier, exponent = _multiplier(scale)
-    high = ((values << max(exponent, 0)) * multiplier + (1 << 30)) >> 31
-    if exponent >= 0:
-        return high
-    rounded: Array = (high + (1 << (-exponent - 1)) - (high < 0)) >> -exponent
-    return rounded
-
-
-def _scaled_wide(values: Array, scale: float) -> Array:
-    """TFLite's rescaling of 64-bit sums, which keeps 16 bits of the multiplier."""
-    multiplier, exponent = _multiplier(scale)
-    shift = 15 - exponent
-    return (values * min((multiplier + (1 << 15)) >> 16, 0x7FFF) + (1 << (shift - 1))) >> shift
 
 
 def _saturated(values: Array, dtype: str) -> Array:
