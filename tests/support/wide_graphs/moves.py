@@ -89,6 +89,9 @@ def concat(net, x):
         shape = list(x.shape)
         shape[axis] = net.choice(shape[axis], shape[axis], net.number(1, 9))
         parts.insert(net.number(0, len(parts)), net.alike(x, shape))
+    if net.chance(0.02):
+        shape[axis] = 0
+        parts.append(net.tensor("empty", np.zeros(shape), x.dtype, x.quantization))
     return net.concat(parts, net.spelled(axis, x))
 
 
@@ -173,9 +176,7 @@ def scatter(net, x):
     need(net.dtype in EIGHT_BIT and len(x.shape) > 1 and x.shape[0] > 1)
     shape = (x.shape[0] + net.number(0, 2), *x.shape[1:])
     indices = net.random.permutation(shape[0])[: x.shape[0]]
-    real = np.full(
-        shape, -x.quantization.zero_point * x.quantization.scale
-    )  # the kernel fills with stored zeros
+    real = np.zeros(shape)
     real[indices] = net.real[x]
     operands = [net.parameter(indices[:, None]), x, net.parameter(shape)]
     return net.operator("SCATTER_ND", operands, real, quantization=x.quantization)

@@ -1,0 +1,20 @@
+"""The rules for what Vela gets wrong, over seeded shapes, types, quantisation and NPUs."""
+
+import pytest
+
+from tests.support.miscompiled import FAULTS
+from tests.support.rewrites import assert_exact_on_npu, rules_used
+from workers.pipeline.legalize.rules import REPAIR_RULES
+
+
+@pytest.mark.parametrize("case", FAULTS)
+def test_the_kind_is_right_and_stays_on_the_npu(case):
+    used = set()
+    for seed in range(0, 9, 2):  # each family, and each type
+        net, output = case(seed)
+        used |= rules_used(assert_exact_on_npu(net.build(output), net.target, tolerance=1))
+    assert FAULTS[case] in used
+
+
+def test_every_rule_has_a_case():
+    assert {rule.name for rule in REPAIR_RULES} == set(FAULTS.values())
