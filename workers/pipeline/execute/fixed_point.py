@@ -14,7 +14,7 @@ def _multiplier(scale: float) -> tuple[int, int]:
 def scaled(values: Array, scale: float) -> Array:
     """TFLite's rescaling of 32-bit sums, which rounds twice."""
     multiplier, exponent = _multiplier(scale)
-    high = ((values << max(exponent, 0)) * multiplier + (1 << 30)) >> 31
+    high: Array = ((values << max(exponent, 0)) * multiplier + (1 << 30)) >> 31
     if exponent >= 0:
         return high
     rounded: Array = (high + (1 << (-exponent - 1)) - (high < 0)) >> -exponent
@@ -25,4 +25,5 @@ def scaled_wide(values: Array, scale: float) -> Array:
     """TFLite's rescaling of 64-bit sums, which keeps 16 bits of the multiplier."""
     multiplier, exponent = _multiplier(scale)
     shift = 15 - exponent
-    return (values * min((multiplier + (1 << 15)) >> 16, 0x7FFF) + (1 << (shift - 1))) >> shift
+    result: Array = (values * min((multiplier + (1 << 15)) >> 16, 0x7FFF) + (1 << (shift - 1))) >> shift
+    return result
