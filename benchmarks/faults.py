@@ -14,9 +14,10 @@ from pathlib import Path
 
 from benchmarks.zoo import zoo_models
 from farm import Farm
-from farm.api.building import build_request
+from farm.model_files import read_file
 from farm.spec.options import BuildOptions, TuneOptions
 from farm.spec.request import Model
+from farm.submission import build_request
 from farm.targets import ACCELERATORS, named_target
 from tests.support.faults import run_with_faults
 from tests.support.services import Postgres, Redis
@@ -33,7 +34,7 @@ def main() -> None:
     logging.getLogger("farm").setLevel(logging.ERROR)  # every client would report every outage
 
     def small(**wanted: str) -> list[Model]:
-        models = map(Model.read, zoo_models(args.models, stock_cpu_ops="", **wanted))
+        models = map(read_file, zoo_models(args.models, stock_cpu_ops="", **wanted))
         return [model for model in models if len(model.data) < LARGEST_MODEL_BYTES]
 
     requests = [

@@ -20,9 +20,9 @@ import click
 from benchmarks.commands import FARM, compile_sources, scratch, usage_of
 from benchmarks.zoo import zoo_models
 from farm import Farm
+from farm.records import Result
 from farm.spec.build import FrontPoint
 from farm.spec.options import VelaOptions
-from farm.spec.request import Result
 from farm.spec.target import Target
 from farm.targets import named_target
 from workers.npu.cost.stream import estimate_streams

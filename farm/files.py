@@ -1,15 +1,39 @@
-"""Writing the user's files."""
+"""Reading and writing the user's files."""
 
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
-from farm.spec.errors import FarmError
+from farm.spec.errors import FarmError, UsageError
+
+LARGEST_TEXT_FILE = 16 * 1024 * 1024
+
+ExportFormat = Literal["tflite", "raw", "c", "source"]
+# What each format adds to the model's name.
+FORMATS: dict[ExportFormat, str] = {
+    "tflite": "_vela.tflite",
+    "raw": "_vela.npz",
+    "c": "_model.c",
+    "source": ".tflite",
+}
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8 file, with or without a byte order mark, and with any line ends."""
+    try:
+        if path.stat().st_size > LARGEST_TEXT_FILE:
+            raise UsageError(f"{path} is larger than 16 MiB. Is it the right file?")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """A reader sees the old file or the whole new one, whenever this is interrupted."""
+    """Write a file so that a reader sees the old one or the whole new one, even after an interruption."""
     partial = path.parent / f".{os.urandom(8).hex()}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ class LocalPool(Pool):
 
 @contextmanager
 def local_pool(store: Store, settings: Settings, toolchain: Toolchain, batch: int) -> Iterator[LocalPool]:
-    """On Ctrl-C the running jobs go back to the queue, where the same command finds them."""
+    """A pool for one batch. On Ctrl-C its jobs go back to the queue, where the same command finds them."""
     pool = LocalPool(store, settings, toolchain, batch=batch)
     pool.start()
     try:

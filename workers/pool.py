@@ -14,9 +14,9 @@ from sqlalchemy import Connection
 from farm.scheduler.reaper import Reaper
 from farm.settings import Settings
 from farm.spec.errors import UnavailableError
-from farm.spec.jobs import Claim
 from farm.store import activity, leases
 from farm.store.database import Store
+from farm.store.leases import Claim
 from farm.toolchain import Toolchain
 from workers.runner import Runner
 
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class Pool:
-    """Its threads only wait, for the database or for a child, so native code cannot stall a heartbeat."""
+    """A worker's runners and heartbeat. Its threads only wait, so native code cannot stall them."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Pool:
         batch: int | None = None,
         on_queued: Callable[[], None] = lambda: None,
     ) -> None:
-        """With a `batch` it takes only that batch's jobs. `on_queued` tells other pools of new jobs."""
+        """A pool for any job, or for one `batch`'s. `on_queued` tells other pools of new jobs."""
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
         self.ran_dry = threading.Event()  # set whenever a runner finds nothing to claim
         self.obstacle: str | None = None  # why a runner last failed to claim or commit

@@ -42,7 +42,7 @@ class ChildProcess:
         self.channel = Channel(self.process.stdout, self.process.stdin)
 
     def take_log(self) -> str:
-        """The end of what it has printed since the last call."""
+        """The end of what the child has printed since the last call."""
         size = self._log.seek(0, os.SEEK_END)
         if not size:
             return ""
@@ -53,7 +53,7 @@ class ChildProcess:
         return text.strip()
 
     def kill(self) -> None:
-        """With any process that it has started."""
+        """Kill the child, with any process that it has started."""
         if self.process.returncode is None:
             kill_group(self.process.pid)
             self.process.kill()

@@ -11,11 +11,12 @@ from sqlalchemy import Connection
 from farm.scheduler.waiting import persist
 from farm.settings import Settings
 from farm.spec.errors import DamagedBlobError, UnavailableError
-from farm.spec.jobs import Claim, Failure, Outcome, Products
+from farm.spec.jobs import Failure, Outcome, Products
 from farm.store import leases
 from farm.store.blobs import read_blob
 from farm.store.block_configs import find_block_records
 from farm.store.database import Store
+from farm.store.leases import Claim
 from farm.targets import format_size
 from workers.jobs import KINDS
 from workers.linux import SIGNALS_FROM_OUTSIDE, how_it_ended, resident_bytes
@@ -183,7 +184,7 @@ class Runner:
 
 
 def _commit(db: Connection, claim: Claim, done: Done, output: str) -> bool:
-    """Return whether this queued a job."""
+    """Store how a job ended, and return whether that queued a job."""
     failure = done.outcome.failure
     if failure is _INTERRUPTED:
         leases.release(db, claim)

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-from msgspec.structs import replace
 
 from farm.api.session import PathLike, Session
+from farm.model_files import read_models
+from farm.records import Result
 from farm.spec.errors import UsageError
 from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
-from farm.spec.request import Model, Request, Result, read_models
-from farm.targets import NamedTarget, named_target, parse_size
+from farm.spec.request import Model
+from farm.submission import Request, build_request
+from farm.targets import NamedTarget, Size, named_target, parse_size
 
 Models = PathLike | Model | Iterable[PathLike | Model]
 Targets = str | NamedTarget | Iterable[str | NamedTarget]
-Size = int | str | None
 
 VELA_DEFAULTS = VelaOptions()
 
@@ -27,9 +28,9 @@ class Building(Session):
         models: Models,
         targets: Targets,
         *,
-        sram: Size = None,
-        flash: Size = None,
-        reserve: Size = None,
+        sram: Size | None = None,
+        flash: Size | None = None,
+        reserve: Size | None = None,
         vela: VelaOptions = VELA_DEFAULTS,
         int_io: bool = False,
         verify: bool = False,
@@ -45,9 +46,9 @@ class Building(Session):
         models: Models,
         targets: Targets,
         *,
-        sram: Size = None,
-        flash: Size = None,
-        reserve: Size = None,
+        sram: Size | None = None,
+        flash: Size | None = None,
+        reserve: Size | None = None,
         goal: Goal = "cycles",
         scheduler: Literal["any", "vela"] = "any",
         keep_input: bool = False,
@@ -59,13 +60,6 @@ class Building(Session):
         """Search for the best build of each model for each target."""
         options = TuneOptions(_limits(sram, flash, reserve), goal, scheduler, keep_input, int_io, verify)
         return self.run(_requests(models, targets, options), output=output, detach=detach)
-
-
-def build_request(model: Model, target: NamedTarget, options: BuildOptions | TuneOptions) -> Request:
-    """A build or a tune, as the options say. A board's SRAM is its default limit."""
-    kind = "tune" if isinstance(options, TuneOptions) else "build"
-    limited = replace(options, limits=target.limits(options.limits))
-    return Request(kind, model, target.name, target.target, limited)
 
 
 def as_target(target: str | NamedTarget) -> NamedTarget:
@@ -87,5 +81,5 @@ def _models(models: Models) -> list[Model]:
     return read_models(Path(path) for path in given if not isinstance(path, Model)) + loaded
 
 
-def _limits(*sizes: Size) -> Limits:
+def _limits(*sizes: Size | None) -> Limits:
     return Limits(*(None if size is None else parse_size(size) for size in sizes))

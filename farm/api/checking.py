@@ -8,13 +8,15 @@ from msgspec.structs import replace
 
 from farm.api.building import VELA_DEFAULTS, as_target
 from farm.api.session import PathLike, Session
+from farm.model_files import read_file
 from farm.spec.errors import UsageError
 from farm.spec.options import VelaOptions
 from farm.spec.partition import Partition
-from farm.spec.request import CheckOptions, Model, Request, verify_request
+from farm.spec.request import CheckOptions, Model
 from farm.spec.verdict import Verdict, VerifyOptions
 from farm.store.artifacts import artifact_source, resolve_artifact
 from farm.store.blobs import read_blob
+from farm.submission import Request, verify_request
 from farm.targets import NamedTarget
 
 _DEFAULTS = VerifyOptions()
@@ -32,7 +34,7 @@ class Checking(Session):
         """Where each operator of a model runs, and why."""
         named = as_target(target)
         request = Request(
-            "check", Model.read(Path(model)), named.name, named.target, CheckOptions(vela, int_io)
+            "check", read_file(Path(model)), named.name, named.target, CheckOptions(vela, int_io)
         )
         return self.ask(request, Partition)
 
@@ -74,7 +76,7 @@ class Checking(Session):
 
 
 def _read(path: PathLike) -> Model:
-    file = Model.read(Path(path))
+    file = read_file(Path(path))
     if file.error:
         raise UsageError(file.error)
     return file

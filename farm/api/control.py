@@ -2,8 +2,8 @@
 
 from farm.api.outputs import check_output
 from farm.api.session import PathLike, Session
+from farm.records import Result
 from farm.scheduler.waiting import WATCH_SECONDS
-from farm.spec.request import Result
 from farm.store import activity, batches
 from farm.store.activity import Attempt, BatchInfo, JobInfo, WorkerInfo
 

@@ -10,19 +10,20 @@ from msgspec.structs import replace
 from farm.api.outputs import protect_source
 from farm.api.selecting import Selection, built, no_build, select, select_one
 from farm.api.session import PathLike, Session
-from farm.files import path_component, set_aside, write_atomically
+from farm.files import FORMATS, ExportFormat, path_component, set_aside, write_atomically
 from farm.firmware import sources as firmware
+from farm.records import Detail, Entry
 from farm.report import reproduce
 from farm.spec.errors import UsageError
-from farm.spec.export import FORMATS, Exported, ExportOptions, Format
-from farm.spec.records import Detail, Entry
-from farm.spec.request import Model, Request
-from farm.spec.spelling import unknown
+from farm.spec.export import Exported, ExportOptions
+from farm.spec.request import Model
+from farm.spelling import unknown
 from farm.store import history
 from farm.store.blobs import read_blob
 from farm.store.results import job_outcome
+from farm.submission import Request
 
-_FILE_FORMATS: dict[str, Format] = {
+_FILE_FORMATS: dict[str, ExportFormat] = {
     ".tflite": "tflite",
     ".npz": "raw",
     ".c": "c",
@@ -55,7 +56,7 @@ class Exporting(Session):
         target: str | None = None,
         best: bool = False,
         fits: int | str | None = None,
-        format: Format | None = None,
+        format: ExportFormat | None = None,
         self_test: bool = False,
         output: PathLike = "output",
     ) -> list[Written]:
@@ -98,7 +99,7 @@ class Exporting(Session):
         return written
 
     def _examine(
-        self, details: Iterable[Detail], chosen: Format, self_test: bool
+        self, details: Iterable[Detail], chosen: ExportFormat, self_test: bool
     ) -> dict[Entry, Exported | str]:
         """What a worker finds in each artifact, or why it failed."""
         requests = {}
@@ -149,7 +150,7 @@ def _write(entry: Entry, files: Mapping[Path, bytes]) -> Written:
     return Written(entry.model, entry.target, entry.artifact, tuple(map(str, files)))
 
 
-def _choose_format(asked: Format | None, of_file: Format | None, self_test: bool) -> Format:
+def _choose_format(asked: ExportFormat | None, of_file: ExportFormat | None, self_test: bool) -> ExportFormat:
     chosen = asked or of_file or ("c" if self_test else "tflite")
     if chosen not in FORMATS:
         raise UsageError(unknown("format", chosen, FORMATS))
@@ -160,7 +161,7 @@ def _choose_format(asked: Format | None, of_file: Format | None, self_test: bool
     return chosen
 
 
-def _distinct_names(entries: Sequence[Entry], chosen: Format) -> list[str]:
+def _distinct_names(entries: Sequence[Entry], chosen: ExportFormat) -> list[str]:
     """A name for each build's files and symbols. Those that would clash get the start of their id added."""
     clean = firmware.identifier if chosen == "c" else path_component
     keys = [(clean(entry.model).casefold(), path_component(entry.target).casefold()) for entry in entries]

@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from farm.files import path_component, set_aside, write_atomically
+from farm.records import Result
 from farm.spec.errors import DamagedBlobError, FarmError, UnavailableError, UsageError
 from farm.spec.jobs import Cause
-from farm.spec.request import Result
 from farm.store.blobs import read_blob
 from farm.store.database import Store
 
@@ -48,7 +48,7 @@ def write_outputs(
     has the start of its id added to its name. A result whose artifact is among `refusals` fails.
     """
     results = [
-        _failed(result, refusals[result.artifact], "model") if result.artifact in refusals else result
+        _failed(result, why, "model") if (why := refusals.get(result.artifact or "")) else result
         for result in results
     ]
     paths = [output if _is_one_file(output) else _path(output, result) for result in results]

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from farm.api.selecting import Selection, built, no_build, select, select_one, stored_builds
 from farm.api.session import Session
+from farm.records import SHORT_ID, SORT_KEYS, Detail, Entry, LayerRow, Measurement, Rows
 from farm.spec.errors import FarmError, UsageError
-from farm.spec.records import SHORT_ID, SORT_KEYS, Detail, Entry, LayerRow, Measurement, Rows
-from farm.spec.spelling import unknown
+from farm.spelling import unknown
 from farm.store import history
 from farm.store.artifacts import resolve_artifact
 from farm.store.layers import layers_of, slowest_layers
@@ -108,7 +108,7 @@ class Querying(Session):
 
 
 def _on_one_target(entries: Sequence[Entry], measurement: Measurement) -> Entry:
-    """Boards with one accelerator can get the same bytes, and still run them at different speeds."""
+    """The entry that was measured. Two boards can get the same bytes, and run them at different speeds."""
     wanted = (measurement.target or "").lower()
     matching = [entry for entry in entries if wanted in ("", entry.target.lower())]
     if not matching or (not wanted and len({entry.target_id for entry in matching}) > 1):

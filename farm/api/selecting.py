@@ -12,10 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from farm.records import UNFINISHED, Entry
 from farm.spec.errors import FarmError, UsageError
-from farm.spec.jobs import UNFINISHED
-from farm.spec.records import Entry
-from farm.spec.spelling import unknown
+from farm.spelling import unknown
 from farm.store import history
 from farm.store.artifacts import resolve_artifact, target_id
 from farm.sweep import ranking
@@ -43,7 +42,7 @@ def find_run(db: Connection, reference: str) -> int | None:
 
 
 def select(db: Connection, wanted: Selection) -> list[Entry]:
-    """At least one result, which may be a failure. An artifact's id gives its latest request alone."""
+    """The results meant: at least one, which may be a failure. An id gives its latest request alone."""
     if wanted.best or wanted.fits is not None:
         entries = stored_builds(db, replace(wanted, best=True))
         if wanted.reference is None:
@@ -125,7 +124,7 @@ def _latest(db: Connection, wanted: Selection, finished: bool = False) -> list[E
 
 
 def _named(db: Connection, entries: list[Entry], wanted: Selection) -> list[Entry]:
-    """An accelerator's name means the built-in target. Older stores gave it to others as well."""
+    """The entries with these names, less the custom targets that older stores named after an accelerator."""
     entries = narrow(db, entries, wanted.model, wanted.target)
     if wanted.target is None or wanted.target.lower() not in ACCELERATORS:
         return entries

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from sqlalchemy import Connection
 
 from farm.api.outputs import check_output, write_outputs
+from farm.records import Result
 from farm.scheduler.waiting import WATCH_SECONDS, Crew, RemoteCrew, persist, still_queued, wait_for_batch
 from farm.settings import Settings
 from farm.spec.errors import DamagedBlobError, ModelError, UnavailableError, UsageError
-from farm.spec.request import Model, Request, Result, verify_request
+from farm.spec.request import Model
 from farm.spec.verdict import Verdict, VerifyOptions
 from farm.store import batches, verdicts
 from farm.store.activity import Progress, batch_toolchain, has_builds, workers_micros
@@ -22,6 +23,7 @@ from farm.store.blobs import read_blob, upload
 from farm.store.database import Store
 from farm.store.results import batch_results, job_outcome
 from farm.store.schema import open_store
+from farm.submission import Request, verify_request
 from farm.toolchain import Toolchain, data_plane, read_toolchain
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ class Session:
         on_progress: Callable[[Progress], None] = lambda progress: None,
         **settings: float | str | None,
     ) -> None:
-        """`settings` are the other fields of Settings, such as `concurrency` and `job_timeout`."""
+        """A session on a store. `settings` are the other fields of Settings, such as `concurrency`."""
         self.settings = Settings.load(db=db, broker=broker, **settings)
         self.on_progress = on_progress
 
@@ -192,7 +194,7 @@ class Session:
         return results
 
     def _wake_workers(self, batch: int, toolchain: str) -> None:
-        """Workers also look for jobs at each heartbeat, so a lost broker matters only if there are none."""
+        """Tell the workers of new jobs. They also look by themselves, so a lost broker only delays them."""
         try:
             if self.broker:
                 self.broker.wake_workers()

@@ -8,10 +8,9 @@ from sqlalchemy import Connection
 
 from farm.api.selecting import find_run, narrow
 from farm.api.session import PathLike, Session
+from farm.records import SHORT_ID, Entry, Highlights, Result, Run, Schedule
 from farm.spec.errors import UsageError
-from farm.spec.records import SHORT_ID, Entry, Highlights, Run, Schedule
-from farm.spec.request import Result
-from farm.spec.spelling import unknown
+from farm.spelling import unknown
 from farm.store import history, schedules
 from farm.store.artifacts import resolve_artifact
 from farm.store.batches import BACKGROUND
@@ -146,7 +145,7 @@ def _two_runs(db: Connection, runs: list[Run]) -> list[Run]:
 
 
 def _comparable(old: Sequence[Entry], new: Sequence[Entry]) -> Pair:
-    """An artifact can be known under several targets and estimators. Take the two most alike."""
+    """The most alike entries of two artifacts, which may each have several targets and estimators."""
     if not old or not new:
         raise UsageError("Both artifacts must have been built for that target.")
     return max(

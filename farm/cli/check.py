@@ -9,10 +9,10 @@ import msgspec
 from farm.cli.build import int_io_option, vela_options
 from farm.cli.common import PATH, complete_target, target_options, with_farm
 from farm.cli.output import Column, Format, format_options, json_option, print_json, print_rows, print_text
+from farm.model_files import model_name
 from farm.report.wording import PLACES
 from farm.spec.build import Placement
 from farm.spec.partition import Partition
-from farm.spec.request import model_name
 from farm.spec.verdict import VerifyOptions
 from farm.targets import NamedTarget
 

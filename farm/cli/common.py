@@ -97,7 +97,7 @@ def _warm_up(stack: ExitStack, kind: str, settings: dict[str, Any]) -> None:
 
 
 def log_to_stderr() -> None:
-    """For the services. Other commands leave logging alone, which prints bare warnings."""
+    """Set up a service's log. Other commands leave logging alone, which prints bare warnings."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     for package in ("farm", "workers"):
         logging.getLogger(package).setLevel(logging.INFO)

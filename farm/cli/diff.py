@@ -11,8 +11,8 @@ from msgspec.structs import asdict
 from farm.cli.common import PATH, target_filter, with_farm
 from farm.cli.output import Format, format_options, print_csv, print_json, print_text
 from farm.files import write_atomically
+from farm.records import NO_RUN
 from farm.report import changes
-from farm.spec.records import NO_RUN
 from farm.sweep.compare import DEFAULT_THRESHOLD, METRICS, Change, Comparison
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def diff(farm: "Farm", markdown: Path | None, junit: Path | None, format: Format
 
 
 def _show(comparison: Comparison) -> None:
-    """Targets on which a model changed in the same way share a paragraph."""
+    """Print a comparison. Targets on which a model changed in the same way share a paragraph."""
     print_text(changes.summary(comparison))
     alike = defaultdict(list)
     for change in comparison.changes if comparison.old != NO_RUN else ():

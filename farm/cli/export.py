@@ -9,7 +9,7 @@ import click
 from farm.cli.common import PATH, ranking_options, selection, with_farm
 from farm.cli.diff import threshold_option
 from farm.cli.output import Column, json_option, print_json, print_table, print_text
-from farm.spec.export import FORMATS
+from farm.files import FORMATS
 
 if TYPE_CHECKING:
     from farm import Farm

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import click
 
 from farm.spec.errors import FarmError, UnavailableError, UsageError
-from farm.spec.spelling import unknown
+from farm.spelling import unknown
 
 # Section, then name, then the command within this package and its line in `farm --help`.
 SECTIONS: dict[str, dict[str, tuple[str, str]]] = {

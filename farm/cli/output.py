@@ -38,7 +38,7 @@ class Column(NamedTuple):
 
 
 class _CellWrapper(textwrap.TextWrapper):
-    """Names and paths break between their parts."""
+    """Wraps a cell's text, and breaks names and paths between their parts."""
 
     wordsep_re = re.compile(r"(\s+|[^\s_/-]*[_/-])")
 
@@ -61,7 +61,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON a
 
 
 def print_rows(rows: Sequence[Any], columns: Sequence[Column], format: Format, *, empty: str = "") -> None:
-    """Rows are structs or dicts. JSON and CSV have all their fields; `columns` shape only the table."""
+    """Print structs or dicts. JSON and CSV have all their fields; `columns` shape only the table."""
     if format == "json":
         print_json(rows)
     elif format == "csv":
@@ -82,7 +82,7 @@ def print_json(value: object) -> None:
 
 
 def print_csv(rows: Sequence[Any], fields: Sequence[str] = ()) -> None:
-    """In UTF-8, whatever the terminal's encoding. `fields` gives a header even to no rows."""
+    """Print rows as CSV in UTF-8, whatever the terminal's encoding. `fields` heads even no rows."""
     records = msgspec.to_builtins(rows)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -93,7 +93,7 @@ def print_csv(rows: Sequence[Any], fields: Sequence[str] = ()) -> None:
 
 
 def print_table(rows: Iterable[Any], columns: Sequence[Column], *, always_wrap: bool = False) -> None:
-    """Where the width is known, long text wraps within its column. Through a pipe, a row is one line."""
+    """Print a table. Long text wraps where the width is known; through a pipe, a row is one line."""
     values = [[column.of(row) for column in columns] for row in rows]
     right = [
         column.right or any(isinstance(row[index], int | float) for row in values)
@@ -108,7 +108,7 @@ def print_table(rows: Iterable[Any], columns: Sequence[Column], *, always_wrap: 
 
 
 def print_text(text: str, *, indent: str = "", err: bool = False) -> None:
-    """Sentences, wrapped to the terminal. Paths and ids are never split."""
+    """Print sentences, wrapped to the terminal. Paths and ids are never split."""
     wrapper = textwrap.TextWrapper(_width(), indent, indent, break_long_words=False, break_on_hyphens=False)
     click.echo("\n".join(wrapper.fill(line) for line in printable(text).splitlines()), err=err)
 

@@ -21,8 +21,8 @@ from farm.cli.output import (
     print_text,
     printable,
 )
+from farm.records import SORT_KEYS, SOURCES, Detail, Entry, Measurement, Source
 from farm.report import reproduce, wording
-from farm.spec.records import SORT_KEYS, SOURCES, Detail, Entry, Measurement, Source
 from farm.targets import BUILTIN_TARGETS, format_size
 
 if TYPE_CHECKING:
@@ -232,7 +232,7 @@ def measure(
       farm measure 3f9a 412500
       farm measure bench.csv --source fvp
     """
-    from farm.report.measurements import parse_cycles, read_measurements
+    from farm.measurements import parse_cycles, read_measurements
 
     if cycles is None and re.fullmatch("[0-9a-fA-F]+", what) and not Path(what).exists():
         raise click.UsageError(f"Give the count after the artifact, as in: farm measure {what} 412500")

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from farm.cli.output import Column, Format, print_rows, print_table, print_text
+from farm.records import SHORT_ID, UNFINISHED
 from farm.spec.build import FrontPoint
-from farm.spec.jobs import UNFINISHED
-from farm.spec.records import SHORT_ID
 
 if TYPE_CHECKING:
-    from farm.spec.request import Result
+    from farm.records import Result
 
 _MOST_IN_DETAIL = 3  # with more results than this, fronts and checks are left to --json and farm show
 _FRONT_ROWS = 8
@@ -35,7 +34,7 @@ _COLUMNS = (
 
 
 def show_results(results: "Sequence[Result]", format: Format) -> None:
-    """Print them, and exit with 1 if any has ended badly."""
+    """Print the results, and exit with 1 if any has ended badly."""
     if format == "table" and results:
         _show_table(results)
         _show_sentences(results)

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from farm.cli.common import PATH, detach_option, output_option, with_farm
 from farm.cli.output import Column, Format, format_options, print_rows, print_table, print_text
 from farm.cli.results import show_results
+from farm.records import Highlights
 from farm.report import wording
-from farm.spec.records import Highlights
 
 if TYPE_CHECKING:
     from farm import Farm

@@ -8,7 +8,7 @@ import click
 
 from farm.cli.common import with_farm
 from farm.cli.output import json_option, print_json, print_text
-from farm.spec.records import SHORT_ID
+from farm.records import SHORT_ID
 from farm.targets import format_size
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ import re
 
 from farm.firmware.ports import Route, routes
 from farm.firmware.resolver import RESOLVER_METHODS
+from farm.records import Detail
 from farm.spec.errors import UsageError
 from farm.spec.export import Exported
-from farm.spec.records import Detail
 from farm.templating import environment
 
 # The driver flushes and invalidates whole cache lines, so an arena that shares one can lose writes.

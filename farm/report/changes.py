@@ -42,7 +42,7 @@ def culprit_line(culprit: Culprit) -> str:
 
 
 def _short(name: str) -> str:
-    """Converters join the names of fused operations with semicolons, and each is a path."""
+    """The end of a tensor's first name. Converters join the paths of fused operations with semicolons."""
     first = name.partition(";")[0]
     return first if len(first) <= _LONGEST_NAME else f"...{first[3 - _LONGEST_NAME :]}"
 

@@ -6,8 +6,8 @@ from itertools import accumulate, groupby
 
 from msgspec import Struct
 
+from farm.records import Detail, Entry
 from farm.spec.build import FrontPoint, Layer
-from farm.spec.records import Detail, Entry
 from farm.targets.sizes import KIB
 
 WIDTH, HEIGHT = 540, 240
@@ -77,7 +77,7 @@ def short_count(count: float) -> str:
 
 
 def front_chart(detail: Detail) -> FrontChart:
-    """With a dedicated cache the arena is what a schedule trades against time, and otherwise the SRAM."""
+    """The chart of a tune's front: time against SRAM, or with a dedicated cache, against the arena."""
     field, label = ("arena_bytes", "arena") if detail.target.has_dedicated_cache else ("sram_bytes", "SRAM")
     points = sorted(detail.front, key=lambda point: (getattr(point, field), -point.cycles))
     cycles = [detail.entry.cycles or 0, *(point.cycles for point in points)]

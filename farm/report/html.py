@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from farm.records import Detail, Run
 from farm.report import changes, charts, reproduce, wording
-from farm.spec.records import Detail, Run
 from farm.sweep.compare import Comparison
 from farm.targets import format_size
 from farm.templating import environment

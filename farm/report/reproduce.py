@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from farm.files import path_component
-from farm.spec.records import Detail
+from farm.records import Detail
 from farm.spec.target import Target
 from farm.targets import BUILTIN_TARGETS
 
@@ -25,7 +25,7 @@ def source_names(detail: Detail) -> tuple[str, str | None]:
 
 
 def commands(detail: Detail) -> tuple[str, str]:
-    """One that fetches the source files from the store, and one that builds them."""
+    """The command that fetches an artifact's source files from the store, and the one that builds them."""
     entry = detail.entry
     fetch = ["farm", "get", entry.short_id, "-m", entry.model, "-t", entry.target, "-f", "source"]
     return shlex.join([*fetch, "-o", f"{entry.short_id}/{source_names(detail)[0]}"]), command(detail)
@@ -44,7 +44,7 @@ def command(detail: Detail) -> str:
 
 
 def _flags(options: dict[str, object]) -> Iterator[str]:
-    """Stored options leave out their defaults, and are named after their flags."""
+    """The flags for stored options, which leave out their defaults and are named after their flags."""
     for name, value in options.items():
         flag = _OTHER_FLAGS.get(name, f"--{name.replace('_', '-')}")
         if isinstance(value, dict):

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
+from farm.records import SOURCES, Detail, Entry
 from farm.spec.build import Placement, Shape
-from farm.spec.records import SOURCES, Detail, Entry
 
 BOUNDS = {"macs": "MACs", "output": "output stage", "sram": "SRAM", "flash": "flash"}
 ESTIMATORS = {"vela": "Vela's estimate", "stream": "our estimate"}

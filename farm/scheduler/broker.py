@@ -87,7 +87,7 @@ def _address(url: str) -> str:
 
 
 def _with_tls_defaults(url: str) -> str:
-    """Left to itself, kombu accepts any certificate, and so gives the password to whoever answers."""
+    """The URL with certificate checks on. By itself, kombu gives the password to whoever answers."""
     start, _, query = url.partition("?")
     options, secure = dict(parse_qsl(query)), urlsplit(url).scheme == "rediss"
     if options and not (secure and set(options) <= set(_TLS_OPTIONS)):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from farm.records import Schedule
 from farm.scheduler.waiting import missing_worker
 from farm.spec.errors import UsageError
-from farm.spec.records import Schedule
 from farm.store.activity import batch_toolchain, workers_micros
 from farm.store.batches import BACKGROUND, submit
 from farm.store.database import Store

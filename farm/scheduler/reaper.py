@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 class Reaper:
-    """It must be called several times a lease.
+    """Requeues the jobs whose leases have run out. It must be called several times a lease.
 
     A longer gap means that the database was away or busy, so nobody could renew. The workers then get time to
     do so, or every running job would be lost at once.

@@ -62,7 +62,7 @@ def missing_worker(store: Store, db: Connection, toolchain: str) -> str | None:
 def wait_for_batch(
     store: Store, batch: int, crew: Crew, patience: float, on_progress: Callable[[Progress], None]
 ) -> None:
-    """Ride out an obstacle for `patience` seconds, telling the user of it once."""
+    """Wait until a batch ends. An obstacle is reported once, and ridden out for `patience` seconds."""
     watched_at = moving_at = time.monotonic()
     warned = False
     while True:
@@ -88,7 +88,7 @@ def wait_for_batch(
 
 
 def persist(action: Callable[[], T], patience: float, give_up: threading.Event | None = None) -> T:
-    """Keep trying while the database is away, so that its restart costs no work."""
+    """Keep trying an action while the database is away, so that its restart costs no work."""
     deadline = time.monotonic() + patience
     while True:
         try:

@@ -1,1 +1,1 @@
-"""Frozen values shared by the control plane and the compiler. They all encode as JSON with msgspec."""
+"""What jobs take and give, as frozen values that encode as JSON. Their source is part of every job's key."""

@@ -1,20 +1,10 @@
 """What an export asks of a worker, which alone can read and run a compiled file."""
 
 import math
-from typing import Literal
 
 from msgspec import Struct
 
 from farm.spec.build import Shape
-
-Format = Literal["tflite", "raw", "c", "source"]
-# What each adds to the model's name.
-FORMATS: dict[Format, str] = {
-    "tflite": "_vela.tflite",
-    "raw": "_vela.npz",
-    "c": "_model.c",
-    "source": ".tflite",
-}
 
 
 class ExportOptions(Struct, frozen=True, omit_defaults=True):

@@ -1,4 +1,4 @@
-"""What the client, the store and the workers say to each other about jobs."""
+"""How a job is called, how it ends, and what it leaves in the store."""
 
 import hashlib
 from typing import Any, Literal, TypeVar
@@ -11,10 +11,6 @@ from farm.spec.target import Target
 from farm.spec.verdict import Finding
 
 T = TypeVar("T")
-
-Status = Literal["ok", "no_fit", "failed", "cancelled"]
-State = Literal["queued", "running", "waiting", Status]
-UNFINISHED = ("queued", "running", "waiting")
 
 Cause = Literal[
     "model", "no_fit", "usage", "crash", "timeout", "memory", "lost", "damaged", "cancelled", "bug"
@@ -90,17 +86,6 @@ class Products(Struct):
     kept: KeptBuild | None = None
     findings: list[Finding] = []
     memo: dict[str, bytes] = {}  # JSON values that the job finds again when it is resumed
-
-
-class Claim(Struct, frozen=True):
-    """One worker's right to run a job. It lapses when the job is claimed again."""
-
-    job: int
-    attempt: int
-    kind: str
-    args: bytes  # JSON
-    memo: dict[str, bytes]
-    micro: str = ""  # the worker's version of tflite-micro
 
 
 class TuneSummary(Struct, frozen=True):

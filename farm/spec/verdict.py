@@ -51,5 +51,5 @@ class Verdict(Struct, frozen=True):
 
     @property
     def passed(self) -> bool:
-        """Neither this nor `failed` holds when a check was skipped."""
+        """Whether both checks passed. Neither this nor `failed` holds when one was skipped."""
         return self.hazards.result == self.reference.result == "pass"

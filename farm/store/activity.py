@@ -8,8 +8,8 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, Select, case, delete, exists, func, select
 
+from farm.records import UNFINISHED, State
 from farm.spec.errors import UsageError
-from farm.spec.jobs import UNFINISHED, State
 from farm.store.batches import require_batch
 from farm.store.columns import Now, upsert
 from farm.store.graph import job_tree, last_micro
@@ -124,7 +124,7 @@ def batch_toolchain(db: Connection, batch: int) -> str | None:
 
 
 def has_builds(db: Connection, batch: int) -> bool:
-    """Checks, verifications and exports are batches too."""
+    """Whether a batch builds or tunes. Checks, verifications and exports are batches too."""
     return bool(db.scalar(select(exists().where(requests.c.batch_id == batch, _IS_BUILD))))
 
 

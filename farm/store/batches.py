@@ -6,15 +6,16 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, delete, exists, insert, select, update
 
+from farm.records import UNFINISHED
 from farm.spec.errors import UsageError
-from farm.spec.jobs import UNFINISHED, Call
-from farm.spec.request import Request
+from farm.spec.jobs import Call
 from farm.store.artifacts import put_targets
 from farm.store.blobs import hold_blobs, put_blobs
 from farm.store.columns import Now, chunks, insert_new
 from farm.store.graph import JobRef, demand, ensure_jobs, job_tree
 from farm.store.tables import batches, job_blobs, jobs, models, needs, requests, toolchains
 from farm.store.verdicts import doubt_builds
+from farm.submission import Request
 from farm.toolchain import Toolchain
 
 INTERACTIVE, BACKGROUND = 0, 1

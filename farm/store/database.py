@@ -34,7 +34,7 @@ class Store:
     """A database, reached through transactions. Threads may share it."""
 
     def __init__(self, url: str, *, ping: bool = True) -> None:
-        """`ping` tests a connection before each use. A caller that retries anyway can do without."""
+        """The store at a URL. `ping` tests each connection first, which a caller that retries can skip."""
         try:
             self.url = _parse_url(url)
             self.is_sqlite = self.url.get_backend_name() == "sqlite"
@@ -118,7 +118,7 @@ def _postgresql_engine(url: URL, ping: bool) -> Engine:
 
     @event.listens_for(engine, "do_execute")
     def choose_format(cursor: Any, _statement: str, _parameters: Any, context: Any) -> None:
-        """Otherwise bytes come back in hexadecimal, which takes four times as long."""
+        """Fetch blobs in binary. In hexadecimal they take four times as long."""
         if context and context.execution_options.get("binary_results"):
             cursor.format = engine.dialect.loaded_dbapi.pq.Format.BINARY
 

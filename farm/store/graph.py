@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import CTE, ColumnElement, Connection, Row, insert, select, update
 
-from farm.spec.jobs import UNFINISHED, Call, Failure, Outcome
+from farm.records import UNFINISHED
+from farm.spec.jobs import Call, Failure, Outcome
 from farm.store.columns import chunks, insert_new
 from farm.store.tables import dependencies, jobs, needs
 
@@ -103,7 +104,7 @@ def job_tree(is_root: ColumnElement[bool]) -> CTE:
 
 
 def outcome_of(job: Any) -> Outcome | None:
-    """From a row that has the OUTCOME_COLUMNS."""
+    """How a job ended, if it has, from a row with the OUTCOME_COLUMNS."""
     if job.state in UNFINISHED:
         return None
     return Outcome(job.result) if job.state == "ok" else Outcome(failure=Failure(job.cause, job.error))
@@ -118,7 +119,7 @@ def dependency_outcomes(db: Connection, parent: int) -> dict[str, Outcome | None
 
 
 def _find(db: Connection, keys: Collection[str], micros: Sequence[str]) -> dict[str, JobRef]:
-    """Where a key has several jobs, an answer goes before a job in flight, and a later of `micros` first."""
+    """The stored job of each key: an answer, by the last of `micros` that has one, or else one in flight."""
     calls = {key: key for key in keys} | {answer_key(key, micro): key for micro in micros for key in keys}
     stored = {
         job.key: JobRef(job.id, job.state not in UNFINISHED)

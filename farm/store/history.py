@@ -7,11 +7,10 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, DateTime, TableClause, column, func, select, table
 
+from farm.records import UNFINISHED, Detail, Entry, Run
 from farm.spec.build import Checks
 from farm.spec.errors import UsageError
-from farm.spec.jobs import UNFINISHED
-from farm.spec.records import Detail, Entry, Run
-from farm.spec.spelling import unknown
+from farm.spelling import unknown
 from farm.store.columns import UserText, chunks
 from farm.store.layers import layers_of
 from farm.store.tables import artifacts, batches, jobs, requests, targets, toolchains

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Column, Connection, func, select
 
+from farm.records import LayerCost
 from farm.spec.build import Layer, Placement
-from farm.spec.records import LayerCost
 from farm.store.columns import chunks
 from farm.store.tables import artifacts, layers
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
+from msgspec import Struct
 from sqlalchemy import (
     Boolean,
     Connection,
@@ -25,7 +26,7 @@ from sqlalchemy import (
     update,
 )
 
-from farm.spec.jobs import REPEATABLE_CAUSES, Call, Claim, Failure, Outcome, Products, sha256
+from farm.spec.jobs import REPEATABLE_CAUSES, Call, Failure, Outcome, Products, sha256
 from farm.store.artifacts import put_artifact
 from farm.store.blobs import hold_blobs, holds_blobs, put_blobs
 from farm.store.block_configs import put_block_records
@@ -78,6 +79,17 @@ _COUNT_DOWN = (
     )
     .returning(jobs.c.state)
 )
+
+
+class Claim(Struct, frozen=True):
+    """One worker's right to run a job. It lapses when the job is claimed again."""
+
+    job: int
+    attempt: int
+    kind: str
+    args: bytes  # JSON
+    memo: dict[str, bytes]
+    micro: str = ""  # the worker's version of tflite-micro
 
 
 def claim(

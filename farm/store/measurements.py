@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, insert
 
+from farm.records import SOURCES, Entry, Measurement
 from farm.spec.errors import UsageError
-from farm.spec.records import SOURCES, Entry, Measurement
 from farm.store.columns import insert_new
 from farm.store.tables import measurements, pins
 
 
 def put_measurements(db: Connection, measured: Iterable[tuple[Entry, Measurement]]) -> None:
-    """Their artifacts are pinned, since the store cannot make a measurement again."""
+    """Store measurements and pin their artifacts, since the store cannot measure again."""
     rows = []
     for entry, count in measured:
         if not 0 < count.cycles < 2**63 or count.source not in SOURCES:

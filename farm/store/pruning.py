@@ -132,7 +132,7 @@ def _pinned_jobs(db: Connection) -> list[int]:
 
 
 def _delete_batches(db: Connection, old: set[int], pinned_jobs: Iterable[int]) -> None:
-    """The first request for a pinned artifact gives it its names. It stays, in a batch that is not a run."""
+    """Delete batches. The first request for a pinned artifact names it, so that stays, outside any run."""
     first = select(func.min(requests.c.id)).where(~requests.c.cancelled).group_by(requests.c.job_id)
     naming = {
         request

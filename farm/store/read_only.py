@@ -5,8 +5,8 @@ import time
 from decimal import Decimal
 from typing import Any
 
+from farm.records import Rows
 from farm.spec.errors import UsageError
-from farm.spec.records import Rows
 from farm.store.database import Store
 
 MAX_ROWS = 1_000_000
@@ -68,7 +68,7 @@ def _fetch(cursor: Any, sql: str) -> Rows:
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    """A join can repeat a name, and a JSON object cannot."""
+    """The columns' names, made distinct. A join can repeat a name, and a JSON object cannot."""
     distinct: list[str] = []
     for name in names:
         while name in distinct:
@@ -78,7 +78,7 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _plain(value: object) -> object:
-    """What JSON and CSV can hold. PostgreSQL gives sums and averages as decimals."""
+    """A cell as a value that JSON and CSV can hold. PostgreSQL gives sums and averages as decimals."""
     if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, Decimal):

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, func, select
 
+from farm.records import Result
 from farm.spec.jobs import Outcome, TuneSummary
-from farm.spec.request import Result
 from farm.store.graph import OUTCOME_COLUMNS, outcome_of
 from farm.store.tables import artifacts, jobs, requests
 from farm.store.verdicts import CHECK_FAILURE, WITHHELD

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec.structs import asdict
 from sqlalchemy import Connection, delete, select, update
 
-from farm.spec.records import Schedule
+from farm.records import Schedule
 from farm.store.columns import Now, upsert
 from farm.store.tables import schedules
 

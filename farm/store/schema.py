@@ -88,7 +88,7 @@ def _create(db: Connection) -> str:
 
 
 def _require_unicode(store: Store) -> None:
-    """Models and tensors may have any name. SQL_ASCII stores whatever bytes it is given."""
+    """Refuse a database that cannot hold every name. SQL_ASCII stores whatever bytes it is given."""
     with store.read() as db:
         encoding = db.exec_driver_sql("SHOW server_encoding").scalar_one()
     if encoding not in ("UTF8", "SQL_ASCII"):

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from farm.spec.records import SOURCES
+from farm.records import SOURCES
 
 
 def _latest_measurement(source: str) -> str:

@@ -6,14 +6,14 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from farm.records import SOURCES, Entry
 from farm.spec.errors import UsageError
-from farm.spec.records import SOURCES, Entry
 
 DEFAULT_THRESHOLD = 1.0  # percent
 
 # In the order that they are listed. "changed" is within the threshold, or cannot be judged.
-Verdict = Literal["regressed", "improved", "changed", "added", "removed"]
-_VERDICTS = get_args(Verdict)
+Judgement = Literal["regressed", "improved", "changed", "added", "removed"]
+_JUDGEMENTS = get_args(Judgement)
 
 
 class Metric(Struct, frozen=True):
@@ -61,7 +61,7 @@ class Culprit(Struct, frozen=True):
 class Change(Struct, frozen=True):
     model: str
     target: str
-    verdict: Verdict
+    verdict: Judgement
     old: Entry | None
     new: Entry | None
     causes: tuple[str, ...] = ()  # which of model, target, options and toolchain differ
@@ -113,7 +113,7 @@ def _change(old: Entry | None, new: Entry | None, threshold: float) -> Change:
     if old.mode != new.mode and "options" not in causes:
         causes += ("options",)
     if old.status != "ok" or new.status != "ok":
-        verdict: Verdict = (
+        verdict: Judgement = (
             "regressed" if old.status == "ok" else "improved" if new.status == "ok" else "changed"
         )
         return Change(new.model, new.target, verdict, old, new, causes)
@@ -152,4 +152,4 @@ def _differs(change: Change) -> bool:
 
 def _severity(change: Change) -> tuple[int, float]:
     sizes = [math.inf if delta.percent is None else abs(delta.percent) for delta in change.deltas]
-    return _VERDICTS.index(change.verdict), -max(sizes, default=math.inf)
+    return _JUDGEMENTS.index(change.verdict), -max(sizes, default=math.inf)

@@ -4,8 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
 
+from farm.records import LayerCost
 from farm.spec.build import Placement
-from farm.spec.records import LayerCost
 from farm.sweep.compare import Culprit, Delta
 
 NAMED_PER_METRIC = 3

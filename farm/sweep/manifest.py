@@ -12,16 +12,15 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from farm.api.building import build_request
+from farm.files import read_text
+from farm.model_files import model_files, model_name, read_file
 from farm.spec.errors import UsageError
 from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
-from farm.spec.request import Model, Request, model_files, model_name
-from farm.spec.spelling import unknown
-from farm.spec.text import read_text
+from farm.spelling import unknown
+from farm.submission import Request, build_request
 from farm.sweep.cron import check_cron
-from farm.targets import BUILTIN_TARGETS, NamedTarget, parse_size, vela_target
+from farm.targets import BUILTIN_TARGETS, NamedTarget, Size, parse_size, vela_target
 
-Size = int | str
 Names = Annotated[list[str], Meta(min_length=1)]
 Table = TypeVar("Table", bound=Struct)
 
@@ -77,7 +76,7 @@ class Manifest(Struct, frozen=True):
 
     def requests(self) -> list[Request]:
         """The items, with each model read as it is now."""
-        models = {path: Model.read(path) for path in {item.model for item in self.items}}
+        models = {path: read_file(path) for path in {item.model for item in self.items}}
         return [build_request(models[item.model], item.target, item.options) for item in self.items]
 
     def required_schedule(self) -> str:

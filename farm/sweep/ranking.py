@@ -8,8 +8,8 @@ from operator import attrgetter, methodcaller
 import msgspec
 from msgspec import Struct
 
+from farm.records import SOURCES, Entry
 from farm.spec.options import VelaOptions
-from farm.spec.records import SOURCES, Entry
 
 
 class _InterfaceOptions(Struct, frozen=True):

@@ -2,13 +2,14 @@
 
 from farm.targets.builtin import ACCELERATORS, BUILTIN_TARGETS, builtin_target, named_target
 from farm.targets.named import NamedTarget
-from farm.targets.sizes import format_size, parse_size
+from farm.targets.sizes import Size, format_size, parse_size
 from farm.targets.vela_config import vela_target
 
 __all__ = [
     "ACCELERATORS",
     "BUILTIN_TARGETS",
     "NamedTarget",
+    "Size",
     "builtin_target",
     "format_size",
     "named_target",

@@ -1,8 +1,8 @@
 """The built-in targets: Vela's accelerators with Arm's reference systems, and boards."""
 
 from farm.spec.errors import UsageError
-from farm.spec.spelling import unknown
 from farm.spec.target import Memory, MemoryKind, Target
+from farm.spelling import unknown
 from farm.targets.named import NamedTarget
 from farm.targets.sizes import KIB, MIB
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from farm.files import read_text
 from farm.spec.errors import UsageError
-from farm.spec.spelling import unknown
-from farm.spec.text import read_text
+from farm.spelling import unknown
 
 Choice = TypeVar("Choice", bound=str)
 
@@ -69,7 +69,7 @@ class Section:
 
 
 def _read_sections(files: Sequence[Path]) -> dict[str, dict[str, str]]:
-    """Later files add to earlier ones and override them, as in Vela."""
+    """The sections of all the files. Later files add to earlier ones and override them, as in Vela."""
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";", "#"))
     for path in files:
         # configparser would take an indented line as more of the value above it.

@@ -8,7 +8,7 @@ from farm.spec.target import Target
 
 
 class NamedTarget(Struct, frozen=True):
-    """Only `target` goes into a cache key; the rest labels results and supplies defaults."""
+    """A target with its name and default limit. Only `target` goes into a job's key."""
 
     name: str
     target: Target

@@ -4,6 +4,8 @@ import re
 
 from farm.spec.errors import UsageError
 
+Size = int | str  # bytes, or text such as "24KiB"
+
 KIB = 1024
 MIB = 1024 * KIB
 LARGEST_SIZE = 1 << 40  # the widest address bus of any Ethos-U
@@ -13,7 +15,7 @@ _UNITS = {"": 1, "k": KIB, "m": MIB, "g": 1024 * MIB}
 _SIZE = re.compile(r"(?P<number>\d{1,20}(\.\d{1,20})?)\s*((?P<unit>[kmg])(i?b)?|b|bytes)?", re.I | re.A)
 
 
-def parse_size(size: str | int) -> int:
+def parse_size(size: Size) -> int:
     """Bytes in `24576`, `24KiB` or `1.5MiB`, rounded down."""
     match = _SIZE.fullmatch(str(size).strip().replace("_", ""))
     if match is None or ("." in match["number"] and not match["unit"]):

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from farm.spec.errors import UsageError
-from farm.spec.spelling import unknown
 from farm.spec.target import Memory, MemoryKind, Port, Target
+from farm.spelling import unknown
 from farm.targets.builtin import ACCELERATORS, builtin_target
 from farm.targets.named import NamedTarget
 
@@ -83,7 +83,7 @@ def vela_target(
 
 
 def _locate(config: str | Path, folder: Path) -> Path:
-    """`Folder/file.ini` means a file that Vela ships, if there is one."""
+    """The path of a configuration file. `Folder/file.ini` means one that Vela ships, if there is one."""
     path = Path(os.path.expanduser(config))  # noqa: PTH111 (Path's own raises for an unknown user)
     vela = importlib.util.find_spec("ethosu")  # finds the package without running it
     if vela and len(path.parts) == 2 and not str(config).startswith(".") and not path.is_absolute():
@@ -94,7 +94,7 @@ def _locate(config: str | Path, folder: Path) -> Path:
 
 
 def _memory(system: Section, port_key: str) -> Memory:
-    """The defaults are those of Regor, Vela's compiler core."""
+    """The memory behind a port, with the defaults of Regor, Vela's compiler core."""
     kind = system.choice(port_key, _MEMORY_KINDS)
     return Memory(
         kind,

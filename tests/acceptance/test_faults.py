@@ -2,9 +2,9 @@
 
 from examples.models import autoencoder, keyword_spotter, resnet
 from farm import Farm
-from farm.api.building import build_request
 from farm.spec.options import BuildOptions, TuneOptions
 from farm.spec.request import Model
+from farm.submission import build_request
 from farm.targets import named_target
 from tests.conftest import start_or_skip
 from tests.support.faults import run_with_faults

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from examples.models import segmenter
 from farm import Farm
-from farm.api.building import build_request
 from farm.report import charts
 from farm.report.html import artifact_page
 from farm.spec.build import FrontPoint
 from farm.spec.options import BuildOptions, Limits
 from farm.spec.request import Model
+from farm.submission import build_request
 from farm.targets import named_target
 from tests.support.records import entry
 from tests.support.sweeps import HOSTILE_NAMES, program, small_model

@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from farm import Farm
+from farm.records import Measurement
 from farm.spec.errors import UsageError
 from farm.spec.options import VelaOptions
-from farm.spec.records import Measurement
 from farm.spec.request import Model
 from farm.store.views import VIEWS
 from farm.targets import named_target, vela_target

@@ -3,7 +3,7 @@
 from datetime import datetime
 from itertools import count
 
-from farm.spec.records import Entry
+from farm.records import Entry
 
 _ids = count(1)
 

@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from farm.spec.errors import ModelError, NoFitError
 from farm.spec.jobs import Call
-from farm.spec.request import Model, Request
+from farm.spec.request import Model
+from farm.submission import Request
 
 
 class Plan(Struct, frozen=True):

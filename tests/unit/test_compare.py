@@ -2,10 +2,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from farm.records import LayerCost
 from farm.report.changes import culprit_line, junit, markdown
 from farm.spec.build import Placement
 from farm.spec.errors import UsageError
-from farm.spec.records import LayerCost
 from farm.sweep.compare import Culprit, Delta, compare, pair_by_name
 from farm.sweep.culprits import cpu_culprits, layer_culprits
 from farm.sweep.ranking import best, stand_ins

@@ -1,8 +1,8 @@
 import pytest
 
-from farm.report.measurements import parse_cycles, read_measurements
+from farm.measurements import parse_cycles, read_measurements
+from farm.records import Measurement
 from farm.spec.errors import UsageError
-from farm.spec.records import Measurement
 
 
 def read(tmp_path, text):

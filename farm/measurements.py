@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from farm.files import read_text
+from farm.records import SOURCES, Measurement, Source
 from farm.spec.errors import UsageError
-from farm.spec.records import SOURCES, Measurement, Source
-from farm.spec.spelling import unknown
-from farm.spec.text import read_text
+from farm.spelling import unknown
 
 _REQUIRED = ("artifact", "cycles")
 _OPTIONAL = ("source", "target")

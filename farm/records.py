@@ -6,8 +6,12 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from farm.spec.build import Checks, Estimator, FrontPoint, Layer, Placement, Scheduler
-from farm.spec.jobs import UNFINISHED, State
+from farm.spec.jobs import Cause
 from farm.spec.target import Target
+
+Status = Literal["ok", "no_fit", "failed", "cancelled"]
+State = Literal["queued", "running", "waiting", Status]
+UNFINISHED = ("queued", "running", "waiting")
 
 # Where cycles were counted, most trusted first: on silicon, or on Arm's Fixed Virtual Platform.
 Source = Literal["board", "fvp"]
@@ -27,8 +31,39 @@ SORT_KEYS = {
 }
 
 
+class Result(Struct, frozen=True, kw_only=True):
+    """The answer to a build or tune request. The figures are None unless the status is "ok"."""
+
+    model: str
+    target: str
+    status: State
+    error: str | None = None
+    cause: Cause | None = None
+    cached: bool
+    artifact: str | None = None
+    path: str | None = None
+    cycles: int | None = None
+    cycles_by: Estimator | None = None
+    arena_bytes: int | None = None
+    fast_scratch_bytes: int | None = None
+    sram_bytes: int | None = None
+    flash_bytes: int | None = None
+    reserve_bytes: int | None = None
+    npu_ops: int | None = None
+    cpu_ops: int | None = None
+    scheduled_by: Scheduler | None = None
+    checks: Checks | None = None
+    input_overwritten: bool | None = None
+    notes: tuple[str, ...] = ()
+    front: tuple[FrontPoint, ...] = ()
+    block_configs_reused: int | None = None
+    block_configs_computed: int | None = None
+    batch: int
+    job: int
+
+
 class Entry(Struct, frozen=True, gc=False):
-    """What came of one model on one target. The fields from `artifact` on are None unless it is "ok"."""
+    """What came of one model on one target. From `artifact` on, all is None if there is no build."""
 
     request_id: int
     requested_at: datetime
