@@ -13,7 +13,6 @@ import time
 from itertools import product
 
 from click.testing import CliRunner
-from msgspec.structs import asdict
 from sqlalchemy import insert
 
 from farm import Farm
@@ -50,7 +49,10 @@ COMMANDS = [
 
 def fill(farm: Farm) -> None:
     with farm.store.write() as db:
-        db.execute(insert(tables.toolchains), asdict(farm.toolchain))
+        db.execute(
+            insert(tables.toolchains),
+            {column.name: getattr(farm.toolchain, column.name) for column in tables.toolchains.c},
+        )
         target_ids = put_targets(db, map(builtin_target, TARGETS))
     pairs = list(product(range(MODELS), TARGETS))
     for run in range(1, RUNS + 1):

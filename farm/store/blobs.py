@@ -12,7 +12,7 @@ from farm.store.tables import blobs, dependencies, job_blobs, jobs
 
 
 def read_blob(store: Store, blob: str) -> bytes:
-    """A blob's bytes, checked. A damaged one is dropped with the answers that rest on it, to be made again."""
+    """A blob's bytes, checked. A damaged one is dropped with the answers that rest on it."""
     with store.read() as db:
         data = _intact(db, blob)
     if data is None:
