@@ -17,14 +17,13 @@ from pathlib import Path
 
 from farm.spec.options import VelaOptions
 from farm.targets import builtin_target
+from tests.support.checks import check_hazards, check_schedule, verify
 from tests.support.stream_faults import KINDS, behaviour, outruns_previous_kernel, seed_fault
 from tests.support.tuning import Tuner
 from workers.npu.commands import Dma, Kernel
-from workers.pipeline.ir.lift import LOWERING
+from workers.pipeline.vela.options import LOWERING
 from workers.pipeline.vela.regor import run_regor
-from workers.pipeline.verify.hazards import check_hazards
-from workers.pipeline.verify.schedule import Origin, check_schedule
-from workers.pipeline.verify.verdict import verify
+from workers.pipeline.verify.schedule import Origin
 
 COLUMNS = ("seeded", "harmful", "caught", "by reference alone", "harmless but refused")
 Build = tuple[bytes, bytes, Sequence[Origin] | None]  # a lowering, a file and its origins

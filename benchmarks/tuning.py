@@ -26,7 +26,7 @@ from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from farm.targets import named_target
 from workers.npu.cost.stream import estimate_streams
-from workers.pipeline.execute.program import load_program
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.repair.settle import settle
 from workers.pipeline.tune.candidates import Score, vela_candidate
 from workers.pipeline.tune.system import system_of
@@ -162,7 +162,7 @@ def agreement(folder: Path, names: Sequence[str]) -> None:
         target, ratios = named_target(name).target, []
         for model in sorted(folder.glob("*.tflite")):
             build = settle(model.read_bytes(), target, VelaOptions()).build
-            streams = [stream.commands for stream in load_program(build.file).streams.values()]
+            streams = [stream.commands for stream in read_image(build.file).streams.values()]
             ratios.append(estimate_streams(streams, system_of(target)).cycles / build.cycles)
         low, *_, high = statistics.quantiles(ratios, n=10)
         distance = statistics.median(abs(ratio - 1) for ratio in ratios)

@@ -15,11 +15,10 @@ from pathlib import Path
 
 from farm.spec.options import VelaOptions
 from farm.targets import builtin_target
-from workers.pipeline.ir.lift import LOWERING
+from tests.support.checks import check_schedule, verify
 from workers.pipeline.vela.compilation import Compilation
+from workers.pipeline.vela.options import LOWERING
 from workers.pipeline.vela.regor import run_regor
-from workers.pipeline.verify.schedule import check_schedule
-from workers.pipeline.verify.verdict import verify
 
 TARGETS = ("ethos-u55-128", "ethos-u65-512", "ethos-u85-256")
 

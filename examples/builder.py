@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.lib.stride_tricks import sliding_window_view
 
 from examples.graph import Array, CalibratedGraph
-from workers.pipeline.formats.tflite.graph import Operator, Quantization, Tensor
+from workers.pipeline.graph.model import Operator, Quantization, Tensor
 
 Pair = int | tuple[int, int]  # one number for both axes, or height and width
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from workers.pipeline.formats.tflite.graph import (
+from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import (
     Model,
     Operator,
     Quantization,
@@ -15,7 +16,6 @@ from workers.pipeline.formats.tflite.graph import (
     Tensor,
     constant,
 )
-from workers.pipeline.formats.tflite.write import write_model
 
 Array = NDArray[Any]
 

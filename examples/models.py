@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from examples.builder import ModelBuilder
-from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.graph.model import Tensor
 
 
 def resnet(seed: int = 0, dtype: str = "int8") -> bytes:

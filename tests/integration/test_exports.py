@@ -17,7 +17,7 @@ from tests.support.cluster import farm_cli, farm_json
 from tests.support.firmware import STRICT, refusal, run
 from tests.support.sweeps import HOSTILE_NAMES, program, small_model, write_manifest
 from workers.pipeline.execute.reference import Reference
-from workers.pipeline.export import describe
+from workers.pipeline.export.interface import describe
 from workers.pipeline.formats.tflite.read import read_model
 
 # Stands in for TensorFlow Lite Micro: it saves the input that it is given, and answers with a file's bytes.

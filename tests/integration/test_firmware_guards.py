@@ -15,11 +15,11 @@ from tests.support.stateful_models import accumulators, counted_loop
 from tests.support.sweeps import program, small_model
 from workers.pipeline.build import build
 from workers.pipeline.execute.device import Device
-from workers.pipeline.execute.program import load_program
 from workers.pipeline.execute.samples import TensorSpec, random_sample
+from workers.pipeline.export.self_test import make_self_test
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
-from workers.pipeline.self_test import make_self_test
 
 SETUP = r"""
 #include "net_model.h"
@@ -191,7 +191,7 @@ def without_initial_values():
 )
 def test_clearing_the_variables_leaves_a_u85_model_no_memory(source, on_cpu):
     options = BuildOptions(vela=VelaOptions(ignore_ops=on_cpu), verify=True)
-    compiled = load_program(build(source, builtin_target("ethos-u85-256"), options).artifact)
+    compiled = read_image(build(source, builtin_target("ethos-u85-256"), options).artifact)
     specs = [*map(TensorSpec.of, compiled.model.main.inputs)]
 
     def after(history, resets):

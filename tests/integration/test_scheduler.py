@@ -11,12 +11,12 @@ from examples.builder import ModelBuilder
 from examples.models import keyword_spotter, mobilenet, resnet, segmenter
 from farm.spec.options import VelaOptions
 from farm.targets import builtin_target
+from tests.support.checks import overwrites_input
 from tests.support.random_graphs import random_model
 from tests.support.tuning import Tuner
 from workers.npu.commands import Dma, Kernel
-from workers.pipeline.execute.program import load_program
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.tune.candidates import vela_candidate
-from workers.pipeline.verify.hazards import overwrites_input
 
 SIZES = ("u55-32", "u55-64", "u55-128", "u55-256", "u65-256", "u65-512")
 TARGETS = [builtin_target(f"ethos-{size}") for size in SIZES]
@@ -35,9 +35,7 @@ def stock(tuner, **options):
 
 
 def commands_of(candidate):
-    return [
-        command for stream in load_program(candidate.file).streams.values() for command in stream.commands
-    ]
+    return [command for stream in read_image(candidate.file).streams.values() for command in stream.commands]
 
 
 @pytest.mark.parametrize("seed", [*range(40), 422])
@@ -119,7 +117,7 @@ def test_the_input_survives_only_on_request():
 def test_one_allocation_covers_cpu_operators_and_several_streams():
     tuner = tuner_of(segmenter)
     smallest = tuner.best("sram")
-    assert len(load_program(smallest.file).streams) == 2
+    assert len(read_image(smallest.file).streams) == 2
     assert smallest.score.footprint.arena_bytes < stock(tuner, optimise="Size").footprint.arena_bytes
 
 

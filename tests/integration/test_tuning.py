@@ -10,9 +10,9 @@ from farm import Farm
 from farm.spec.request import Model
 from farm.store.schema import open_store
 from farm.store.tables import block_configs
+from tests.support.checks import overwrites_input
 from tests.support.zoo import ZOO, needs_zoo
-from workers.pipeline.execute.program import load_program
-from workers.pipeline.verify.hazards import overwrites_input
+from workers.pipeline.formats.images import read_image
 
 U55 = "ethos-u55-128"
 
@@ -37,7 +37,7 @@ def test_the_stored_records_decide_the_blocks_in_the_stream(tune, tmp_path):
     def blocks(result):
         assert passes(result)
         assert result.scheduled_by == "farm"
-        return {tuple(kernel.block) for kernel in load_program(Path(result.path).read_bytes()).kernels}
+        return {tuple(kernel.block) for kernel in read_image(Path(result.path).read_bytes()).kernels}
 
     assert len(blocks(tune(keyword_spotter(), sram="12KiB"))) > 3
     store = open_store(f"sqlite:///{tmp_path}/farm.db")

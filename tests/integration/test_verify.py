@@ -12,20 +12,20 @@ from farm.spec.options import BuildOptions, VelaOptions
 from farm.spec.verdict import VerifyOptions
 from farm.targets import builtin_target
 from tests.support.builds import FAMILIES, SIZE, edited, example, lowering, stock
+from tests.support.checks import verify
 from tests.support.operator_models import operator_model
 from tests.support.stateful_models import accumulators, counted_loop
 from tests.support.stream_faults import Patcher
 from tests.support.zoo import ZOO
 from workers.pipeline.build import build
 from workers.pipeline.execute.device import Device
-from workers.pipeline.execute.program import load_program
 from workers.pipeline.execute.reference import CannotRunError, Reference, run_model
 from workers.pipeline.execute.samples import TensorSpec, seeded_samples
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.compiled import arena_offsets
-from workers.pipeline.formats.tflite.graph import Operator, Tensor, constant
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
-from workers.pipeline.verify.verdict import verify
+from workers.pipeline.graph.model import Operator, Tensor, constant
 
 
 def zoo(name):
@@ -182,7 +182,7 @@ def test_state_and_control_flow_run_as_in_litert(make):
     source = make()
     samples = seeded_samples([*map(TensorSpec.of, read_model(source).main.inputs)])
     file = build(source, builtin_target("ethos-u85-256"), BuildOptions()).artifact
-    device = Device(load_program(file))
+    device = Device(read_image(file))
     assert device.program.kernels
     np.testing.assert_array_equal([device.invoke(sample) for sample in samples], run_model(source, samples))
     assert verify(file, source).passed

@@ -20,10 +20,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from farm.spec.records import Measurement
 
 from examples.builder import ModelBuilder
 from farm import Farm
-from farm.spec.records import Measurement
 from farm.store.views import VIEWS
 from farm.targets import vela_target
 from tests.support.services import Postgres, find_program

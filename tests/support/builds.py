@@ -8,7 +8,7 @@ from farm.targets import builtin_target
 from workers.pipeline.formats.tflite.compiled import arena_offsets, set_arena_offsets
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
-from workers.pipeline.ir.lift import LOWERING
+from workers.pipeline.vela.options import LOWERING
 from workers.pipeline.vela.regor import run_regor
 
 FAMILIES = ("ethos-u55-128", "ethos-u65-512", "ethos-u85-256")

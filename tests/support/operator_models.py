@@ -4,7 +4,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from examples.builder import ModelBuilder
-from workers.pipeline.formats.tflite.graph import Quantization
+from workers.pipeline.graph.model import Quantization
 
 IMAGE = (1, 13, 11, 19)  # no size is a multiple of a block, a brick or a micro-block
 

@@ -10,12 +10,12 @@ from workers.npu.decode import decode, read_commands
 from workers.npu.emit.blockdep import Backing
 from workers.npu.emit.ranges import bounds
 from workers.npu.families import family_of
-from workers.pipeline.execute.program import load_program
+from workers.pipeline.formats.images import read_image
 
 
 def reemission_counts(build, target):
     counts = Counter()
-    for stream in load_program(build.file).streams.values():
+    for stream in read_image(build.file).streams.values():
         accelerator = stream.payload.accelerator
         family = family_of(accelerator)
         words = family.emit(list(_stripped(stream.commands, build.extents, target, family)))

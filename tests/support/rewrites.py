@@ -9,8 +9,8 @@ from farm.targets import builtin_target
 from workers.pipeline.build import build
 from workers.pipeline.execute.reference import run_model
 from workers.pipeline.execute.samples import TensorSpec, seeded_samples
-from workers.pipeline.formats.tflite.graph import Quantization
 from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.graph.model import Quantization
 from workers.pipeline.legalize.exactness import simulate
 
 U55 = "ethos-u55-128"

@@ -4,8 +4,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from examples.builder import ModelBuilder
-from workers.pipeline.formats.tflite.graph import Operator, Subgraph, Tensor, constant
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import Operator, Subgraph, Tensor, constant
 
 
 def accumulators(depths=(8,)):

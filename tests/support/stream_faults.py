@@ -14,8 +14,8 @@ from workers.npu.registers import REGISTERS
 from workers.npu.weights.order import WeightLayout
 from workers.npu.weights.scales import RECORD_SIZE
 from workers.pipeline.execute.device import Device, Watcher
-from workers.pipeline.execute.program import load_program
 from workers.pipeline.execute.samples import TensorSpec, seeded_samples
+from workers.pipeline.formats.images import read_image
 
 KINDS = ("weight", "bias", "scale", "address", "padding", "wait", "blockdep")
 _ADDRESSES = ("IFM_BASE0", "IFM_BASE2", "IFM2_BASE0", "OFM_BASE0", "OFM_BASE2", "DMA0_SRC", "DMA0_DST")
@@ -27,7 +27,7 @@ class Patcher:
 
     def __init__(self, file):
         self.file = file
-        (self.stream,) = load_program(file).streams.values()
+        (self.stream,) = read_image(file).streams.values()
         self.accelerator = self.stream.payload.accelerator
         self.kernels = [each for each in self.stream.commands if isinstance(each, Kernel)]
 
@@ -57,7 +57,7 @@ class Patcher:
                 and 0 <= address - each.destination.address < each.length
             )
             address += dma.source.address - dma.destination.address
-        position = self.file.index(self.stream.npu.constants.data) + address
+        position = self.file.index(self.stream.constants) + address
         return self._with_bytes(position, bytes([self.file[position] ^ 1 << bit]))
 
     def _with_bytes(self, position, data):
@@ -109,11 +109,10 @@ def behaviour(file, late=None):
     With `late`, every Dma or every Kernel runs as late as the waits allow.
     """
     try:
-        program = load_program(file)
-        streams = {
-            operator: replace(stream, commands=list(_delayed(stream.commands, late)))
-            for operator, stream in program.streams.items()
-        }
+        program = read_image(file)
+        streams = {operator: replace(stream) for operator, stream in program.streams.items()}
+        for stream in streams.values():
+            vars(stream)["commands"] = list(_delayed(stream.commands, late))
         device, digest = Device(replace(program, streams=streams)), _Digest()
         specs = [TensorSpec.of(tensor) for tensor in program.model.main.inputs]
         for sample in seeded_samples(specs, random=4, seed=1000):

@@ -13,18 +13,17 @@ from examples.models import keyword_spotter, resnet, segmenter
 from farm.spec.errors import ModelError, NoFitError
 from farm.spec.options import Limits, VelaOptions
 from farm.targets import builtin_target
+from tests.support.checks import overwrites_input
 from tests.support.rewrites import FAMILIES, U55, built
 from tests.support.zoo import SHARED
 from workers.npu.commands import Kind
 from workers.pipeline.build import check
-from workers.pipeline.execute.program import load_program
-from workers.pipeline.formats.tflite.graph import ABSENT, Operator, Subgraph
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import ABSENT, Operator, Subgraph
 from workers.pipeline.repair import judge
 from workers.pipeline.repair.settle import settle
 from workers.pipeline.vela.regor import run_regor
-from workers.pipeline.verify.hazards import overwrites_input
 
 RESNET = resnet()
 
@@ -59,8 +58,8 @@ def test_a_build_loads_neither_of_velas_front_ends_and_prints_nothing():
 
 def test_each_kernel_has_its_source_operator():
     prepared, result, _ = settle(keyword_spotter(), builtin_target(U55), VelaOptions())
-    kernels = load_program(result.file).kernels
-    kinds = [prepared.placements[result.source_of(0, 4 * kernel.offset)].operator for kernel in kernels]
+    kernels = result.image.kernels
+    kinds = [prepared.placements[source].operator for source in result.kernel_sources()]
     assert list(dict.fromkeys(kinds)) == [
         "CONV_2D",
         "DEPTHWISE_CONV_2D",

@@ -29,9 +29,7 @@ def round_trip(commands, accelerator):
 def test_velas_streams_come_out_again(name, optimise):
     target, waits = builtin_target(name), 0
     for model in (resnet(), mobilenet(), keyword_spotter(dtype="int16"), *map(random_model, range(4))):
-        counts = reemission_counts(
-            settle(model, target, VelaOptions(optimise=optimise))[1], target
-        )
+        counts = reemission_counts(settle(model, target, VelaOptions(optimise=optimise))[1], target)
         assert counts["other waits"] == counts["other registers"] == 0
         assert counts["higher BLOCKDEP"] == 0
         assert counts["lower BLOCKDEP"] < counts["operations"] / 2

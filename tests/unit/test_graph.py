@@ -11,16 +11,16 @@ from farm.spec.options import VelaOptions
 from farm.spec.partition import MAX_MODEL_BYTES
 from farm.targets import builtin_target
 from tests.support.rewrites import U55, built
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.compiled import (
     arena_offsets,
-    footprint,
     npu_operators,
     set_arena_offsets,
 )
-from workers.pipeline.formats.tflite.graph import Operator
 from workers.pipeline.formats.tflite.read import MAX_OPERATORS, read_model
 from workers.pipeline.formats.tflite.source import load_source
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import Operator
 from workers.pipeline.vela.regor import run_regor
 
 KWS = keyword_spotter()
@@ -51,9 +51,9 @@ def test_a_footprint_is_what_regor_allocated(name):
     target = builtin_target(name)
     output = run_regor(KWS, target, VelaOptions())
     peaks = {}
-    for memory, end in output.rows("tensors", "memory", "end_address"):
+    for _, end, memory, *_ in output.tables["tensors"]:
         peaks[memory] = max(peaks.get(memory, 0), int(end, 16))
-    found, (npu,) = footprint(output.file, target), npu_operators(read_model(output.file))
+    found, (npu,) = read_image(output.file).footprint(target), npu_operators(read_model(output.file))
     assert found.sram_bytes == peaks["Sram"]
     assert found.fast_scratch_bytes == (peaks["Sram"] if target.has_dedicated_cache else 0)
     assert found.flash_bytes == npu.payload.nbytes + npu.constants.nbytes
@@ -66,7 +66,10 @@ def test_a_tensor_left_to_the_runtime_adds_to_the_arena():
     offsets = arena_offsets(model)
     del offsets[model.main.inputs[0]]
     set_arena_offsets(model, offsets)
-    assert footprint(write_model(model), target).arena_bytes == footprint(file, target).arena_bytes + 490
+    assert (
+        read_image(write_model(model)).footprint(target).arena_bytes
+        == read_image(file).footprint(target).arena_bytes + 490
+    )
 
 
 def edited(edit):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from examples.builder import ModelBuilder
 from farm.spec.options import VelaOptions
 from tests.support.builds import FAMILIES, PERFORMANCE, SIZE, edited, lowering, stock
+from tests.support.checks import check_hazards, overwrites_input
 from tests.support.stream_faults import Patcher, addresses, behaviour, outruns_previous_kernel, seed_fault
 from workers.npu.accelerators import ACCELERATORS, Shape
 from workers.npu.commands import Dma, DmaSide, FeatureMap, Kernel, Storage, Wait
@@ -18,7 +19,6 @@ from workers.npu.hazards.memory import DEFINED
 from workers.pipeline.formats.tflite.compiled import ARENA_PLAN, npu_operators
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
-from workers.pipeline.verify.hazards import check_hazards, overwrites_input
 
 U55 = ACCELERATORS["ethos-u55-128"]
 

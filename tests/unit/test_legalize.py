@@ -19,9 +19,9 @@ from tests.support.rewrites import (
 )
 from workers.pipeline.execute.reference import run_model
 from workers.pipeline.formats.tflite.compiled import ARENA_PLAN, arena_offsets
-from workers.pipeline.formats.tflite.graph import Operator, Quantization
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import Operator, Quantization
 from workers.pipeline.legalize import rules
 from workers.pipeline.legalize.exactness import simulate
 from workers.pipeline.legalize.prepare import compile_prepared

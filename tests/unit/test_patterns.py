@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.rewrites import Sketch, assert_exact_on_npu
-from workers.pipeline.formats.tflite.graph import Operator
+from workers.pipeline.graph.model import Operator
 
 
 def pack(net):

@@ -7,14 +7,13 @@ from msgspec.structs import replace
 
 from examples.builder import ModelBuilder
 from tests.support.builds import FAMILIES, PERFORMANCE, SIZE, stock
+from tests.support.checks import check_hazards, mend_streams
 from tests.support.stream_faults import Patcher, behaviour, outruns_previous_kernel, seed_fault
 from tests.support.tuning import Tuner
 from tests.unit.test_hazards import assert_fails, stream_hazards
 from workers.npu.commands import Dma, Kernel, Upscale, Wait
 from workers.npu.mend import mended
 from workers.pipeline.ir.parts import Part
-from workers.pipeline.vela.stream_mending import mend_streams
-from workers.pipeline.verify.hazards import check_hazards
 
 
 def upsampler(kernel=3):

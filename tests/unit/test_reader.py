@@ -11,9 +11,9 @@ from tests.support.operator_models import OPERATORS, U85_OPERATORS, operator_mod
 from tests.support.stateful_models import accumulators, counted_loop
 from tests.support.tuning import Tuner
 from tests.support.zoo import ZOO, needs_zoo
-from workers.pipeline.formats.tflite.graph import ABSENT
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import ABSENT
 
 
 def names(enumeration):

@@ -8,9 +8,9 @@ from examples.builder import ModelBuilder
 from farm.spec.errors import ModelError
 from farm.spec.options import Limits, VelaOptions
 from tests.support.rewrites import FAMILIES, U55, assert_matches_reference, built, interface
-from workers.pipeline.formats.tflite.graph import Operator, Subgraph
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import Operator, Subgraph
 from workers.pipeline.legalize import rules
 from workers.pipeline.repair.culprits import isolate
 from workers.pipeline.vela import compilation

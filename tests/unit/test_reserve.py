@@ -9,10 +9,10 @@ from examples.models import keyword_spotter
 from tests.support.builds import stock
 from tests.support.operator_models import operator_model
 from tests.support.zoo import ZOO, needs_zoo
-from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor, constant
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.reserve import MIN_RESERVE, runtime_bytes
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor, constant
 
 
 def assert_starts_within_the_estimate(file):

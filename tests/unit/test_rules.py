@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.miscompiled import FAULTS
 from tests.support.rewrites import U55, Sketch, assert_exact_on_npu, rules_used
-from workers.pipeline.formats.tflite.graph import ABSENT, Quantization
+from workers.pipeline.graph.model import ABSENT, Quantization
 from workers.pipeline.legalize.rule import DeclinedError, Piece
 from workers.pipeline.legalize.rules import REPAIR_RULES, RULES
 

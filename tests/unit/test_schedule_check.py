@@ -3,14 +3,14 @@ import random
 import pytest
 
 from tests.support.builds import FAMILIES, PERFORMANCE, SIZE, edited, lowering, stock
+from tests.support.checks import check_hazards, check_schedule
 from tests.support.stream_faults import Patcher, behaviour, seed_fault
-from workers.pipeline.execute.program import load_program
-from workers.pipeline.verify.hazards import check_hazards
-from workers.pipeline.verify.schedule import Origin, check_schedule
+from workers.pipeline.formats.images import read_image
+from workers.pipeline.verify.schedule import Origin
 
 
 def own_origins(file):
-    return [Origin(number, 0, 0) for number in range(len(load_program(file).kernels))]
+    return [Origin(number, 0, 0) for number in range(len(read_image(file).kernels))]
 
 
 @pytest.mark.parametrize("target", FAMILIES)

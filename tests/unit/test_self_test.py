@@ -9,9 +9,9 @@ from tests.support.operator_models import OPERATORS, operator_model
 from tests.support.zoo import ZOO, needs_zoo
 from workers.pipeline.execute.reference import Reference
 from workers.pipeline.execute.samples import TensorSpec, random_sample
-from workers.pipeline.formats.tflite.graph import ABSENT, Quantization
+from workers.pipeline.export.self_test import SAME_ON_INTEGERS, make_self_test
 from workers.pipeline.formats.tflite.read import read_model
-from workers.pipeline.self_test import SAME_ON_INTEGERS, make_self_test
+from workers.pipeline.graph.model import ABSENT, Quantization
 
 
 def on_micro(source, sample):

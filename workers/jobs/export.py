@@ -5,13 +5,14 @@ from msgspec.structs import replace
 from farm.spec.export import Exported, ExportOptions
 from farm.spec.request import ModelArgs
 from workers.jobs.context import Job
-from workers.pipeline.export import describe, refuse_if_not_for_micro
+from workers.pipeline.export.interface import describe, refuse_if_not_for_micro
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.raw import raw_format
 
 
 def run(job: Job, args: ModelArgs[ExportOptions]) -> Exported:
-    file = job.blob(args.options.file)
+    image = read_image(job.blob(args.options.file))
     if not args.options.raw:
-        refuse_if_not_for_micro(file)
-    exported = describe(file, args.options.self_test)
-    return replace(exported, raw=job.put(raw_format(file))) if args.options.raw else exported
+        refuse_if_not_for_micro(image)
+    exported = describe(image, args.options.self_test)
+    return replace(exported, raw=job.put(raw_format(image))) if args.options.raw else exported

@@ -5,6 +5,7 @@ from farm.spec.jobs import Failure, JobFailedError
 from farm.spec.request import VerifyArgs
 from farm.spec.verdict import Finding, Verdict
 from workers.jobs.context import Job
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.verify.verdict import verify
 
 
@@ -12,7 +13,7 @@ def run(job: Job, args: VerifyArgs) -> Verdict:
     inputs, options = args.options, args.options.options
     samples = [(name, job.blob(blob)) for name, blob in inputs.samples]
     try:
-        verdict = verify(job.blob(inputs.file), job.blob(args.model), options, samples)
+        verdict = verify(read_image(job.blob(inputs.file)), job.blob(args.model), options, samples)
     except UsageError as error:  # the samples are at fault, and neither the model nor the file
         raise JobFailedError(Failure("usage", str(error))) from None
     ran_on = " ".join(blob for _, blob in inputs.samples) or f"{options.random_inputs} from {options.seed}"

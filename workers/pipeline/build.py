@@ -48,16 +48,16 @@ def _within_limits(model: bytes, target: Target, options: BuildOptions) -> tuple
     while vela not in tried:
         tried.add(vela)
         settled = settle(model, target, vela, options.int_io, options.verify)
-        reserve = reserve_bytes(settled.build.file, target, limits)
+        reserve = reserve_bytes(settled.build.image, target, limits)
         if fits(settled.build.footprint, reserve, limits):
             return vela, settled, reserve
         vela, smaller = squeeze(settled.prepared, vela, settled.build, Budget(target, limits, reserve))
-        result = checked(smaller.file, model, target, options.verify)
+        result = checked(smaller.image, model, target, options.verify)
         smaller = with_mends(smaller, result, target)
         if not result.fault and fits(smaller.footprint, reserve, limits):
             return vela, Settled(settled.prepared, smaller, result.verdict), reserve
         # This schedule has a fault of its own, so the repairs are searched for under its options.
-    raise no_fit(settled.build.file, settled.build.layers, target, limits)
+    raise no_fit(settled.build.image, settled.build.layers, target, limits)
 
 
 def _differences(used: VelaOptions, asked: VelaOptions) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.wide_graphs.growth import DTYPES, EIGHT_BIT, SIGNED, need
-from workers.pipeline.formats.tflite.graph import Quantization
+from workers.pipeline.graph.model import Quantization
 
 # The types that the reference kernels have for each function.
 _FUNCTIONS = {

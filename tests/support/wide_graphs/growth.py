@@ -6,9 +6,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from examples.builder import ModelBuilder
-from workers.pipeline.formats.tflite.flow import live_operators
-from workers.pipeline.formats.tflite.graph import Operator, Quantization, Subgraph, Tensor
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.flow import live_operators
+from workers.pipeline.graph.model import Operator, Quantization, Subgraph, Tensor
 
 DTYPES = ("int8", "uint8", "int8", "int16")
 EIGHT_BIT, SIGNED = ("int8", "uint8"), ("int8", "int16")

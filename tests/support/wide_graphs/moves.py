@@ -4,7 +4,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.wide_graphs.growth import EIGHT_BIT, need
-from workers.pipeline.formats.tflite.graph import Operator
+from workers.pipeline.graph.model import Operator
 
 
 def _bounds(net, x):

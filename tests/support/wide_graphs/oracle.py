@@ -6,14 +6,15 @@ import numpy as np
 
 from farm.spec.errors import ModelError
 from farm.spec.verdict import VerifyOptions
+from tests.support.checks import verify
 from workers.npu.errors import NpuError
 from workers.pipeline.execute.device import Device, Watcher
-from workers.pipeline.execute.program import Program, load_program
 from workers.pipeline.execute.recurrent import LSTM
 from workers.pipeline.execute.reference import run_model
 from workers.pipeline.execute.samples import TensorSpec, random_sample
+from workers.pipeline.formats.images import read_image
+from workers.pipeline.formats.tflite.package import image_of
 from workers.pipeline.formats.tflite.read import read_model
-from workers.pipeline.verify.verdict import verify
 
 _SEED, _INPUTS = 7001, 4  # the product's checks count their seeds from 0
 _JITTERED_RUNS = 24
@@ -56,7 +57,7 @@ class Oracle:
         return ("skipped", skipped[0]) if skipped else ("right", "")
 
     def output_fault(self, file):
-        errors = self._errors(self._run(load_program(file), None))
+        errors = self._errors(self._run(read_image(file), None))
         if errors.any() and (errors > self._allowed).any():
             return f"Largest and mean errors {errors.tolist()}; rounding explains {self._allowed.tolist()}."
         return None
@@ -74,7 +75,7 @@ class Oracle:
         return np.array([(each.max(), each.mean()) for each in errors])
 
     def _by_operator(self, watcher):
-        return self._run(Program(self._model, {}, []), watcher)
+        return self._run(image_of(self._model, b""), watcher)
 
     def _run(self, program, watcher):
         device = Device(program)

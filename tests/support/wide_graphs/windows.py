@@ -4,7 +4,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.wide_graphs.growth import MAX_VALUES, SIGNED, need
-from workers.pipeline.formats.tflite.graph import ABSENT
+from workers.pipeline.graph.model import ABSENT
 
 
 def _window(net, x, dilates=True):

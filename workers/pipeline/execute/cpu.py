@@ -10,7 +10,7 @@ from workers.pipeline.execute.pitfalls import invoke_safely
 from workers.pipeline.execute.recurrent import LSTM, Lstm, Svdf
 from workers.pipeline.execute.reference import CannotRunError, MicroReference, Reference, fed_inputs
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, random_sample
-from workers.pipeline.formats.tflite.graph import Operator, Tensor
+from workers.pipeline.graph.model import Operator, Tensor
 
 CpuKernel = Reference | MicroReference | InFloat | Lstm | Svdf
 _Loader = Callable[[Operator], CpuKernel]

@@ -10,12 +10,12 @@ from workers.npu.simulator import simulate
 from workers.npu.weights.codec import WeightReader
 from workers.pipeline.execute.arena import Arena
 from workers.pipeline.execute.cpu import CpuKernels, stand_in
-from workers.pipeline.execute.program import Program, Stream
 from workers.pipeline.execute.reference import CannotRunError, fed_inputs
 from workers.pipeline.execute.samples import Array, Sample, initial_state
-from workers.pipeline.formats.tflite.compiled import ARENA_PLAN
-from workers.pipeline.formats.tflite.flow import called_subgraphs
-from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor
+from workers.pipeline.formats.tflite.package import image_of
+from workers.pipeline.graph.flow import called_subgraphs
+from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
+from workers.pipeline.image import Image, Stream
 
 MAX_LOOP_TURNS = 10_000
 
@@ -35,31 +35,31 @@ class Watcher:
 class Device:
     """State carries over from each invocation to the next."""
 
-    def __init__(self, program: Program, with_micro: bool = True) -> None:
+    def __init__(self, image: Image, with_micro: bool = True) -> None:
         """`with_micro` lets TensorFlow Lite Micro, if it is installed, run custom operators."""
-        self.program = program
-        self.arena = Arena(program)
+        self.image = image
+        self.arena = Arena(image)
         self.cpu = CpuKernels(with_micro)
         self.invocations = 0
         self._watcher = Watcher()
         self._running: tuple[Accelerator, Regions] | None = None
         self._handles: dict[Tensor, Array] = {}  # a resource is the name of a variable, and takes no memory
         self._resources: dict[str, Array] = {}
-        for tensor in program.model.tensors():
+        for tensor in image.model.tensors():
             if tensor.is_variable and not tensor.is_constant:
                 self.arena.write(tensor, initial_state(tensor))
 
     def invoke(self, sample: Sample, watcher: Watcher | None = None, subgraph: int = 0) -> list[Array]:
         """Raises `NpuError` from a stream, and `CannotRunError` from a CPU operator."""
         self._watcher = watcher or Watcher()
-        outputs = self._run_graph(self.program.model.subgraphs[subgraph], sample)
+        outputs = self._run_graph(self.image.model.subgraphs[subgraph], sample)
         self.invocations += 1
         return outputs
 
     def parameters(self, number: int) -> list[Array]:
         """The weights, biases and scales, by output channel, of the kernel that a watcher is looking at."""
         assert self._running
-        (accelerator, regions), kernel = self._running, self.program.kernels[number]
+        (accelerator, regions), kernel = self._running, self.image.kernels[number]
         reader = WeightReader(accelerator)
         weights = [reader.weights(kernel, regions)] if kernel.weights else []
         return [*weights, *(reader.scales(kernel, regions) if kernel.scales else ())]
@@ -73,9 +73,9 @@ class Device:
         for tensor, values in zip(graph.inputs, inputs, strict=True):
             self._write(tensor, values)
         for operator in graph.operators:
-            if stream := self.program.streams.get(operator):
-                self._run_stream(stream)
-                results = {tensor: self._read(tensor) for tensor in stream.completes}
+            if stream := self.image.streams.get(operator):
+                self._run_stream(operator, stream)
+                results = {tensor: self._read(tensor) for tensor in self.image.completed[operator]}
             else:
                 results = dict(zip(operator.outputs, self.run_cpu(operator), strict=True))
             for tensor, values in results.items():
@@ -87,17 +87,19 @@ class Device:
                     self._write(tensor, replacement)
         return [self._read(tensor) for tensor in graph.outputs]
 
-    def _run_stream(self, stream: Stream) -> None:
+    def _run_stream(self, operator: Operator, stream: Stream) -> None:
+        first_kernel = self.image.first_kernels[operator]
+
         def observe(index: int, values: Array) -> Array | None:
-            return self._watcher.kernel(stream.first_kernel + index, values)
+            return self._watcher.kernel(first_kernel + index, values)
 
         try:
-            with self.arena.regions(stream.npu) as regions:
+            with self.arena.regions(operator, stream) as regions:
                 self._running = stream.payload.accelerator, regions
                 simulate(stream.commands, stream.payload.accelerator, regions, observe)
         except NpuError as error:
             if error.kernel is not None:
-                error.kernel += stream.first_kernel
+                error.kernel += first_kernel
             raise
 
     def run_cpu(self, operator: Operator) -> list[Array]:
@@ -125,7 +127,7 @@ class Device:
         return [self._resources.get(name, initial_state(operator.outputs[0]))]
 
     def _run_control_flow(self, operator: Operator) -> list[Array]:
-        called = called_subgraphs(operator, self.program.model)
+        called = called_subgraphs(operator, self.image.model)
         values = [self._read(tensor) for tensor in operator.inputs]
         if operator.kind == "CALL_ONCE":
             return [] if self.invocations else self._run_graph(called[0], [])
@@ -162,14 +164,13 @@ class SourceDevice(Device):
     """
 
     def __init__(self, model: Model, with_micro: bool) -> None:
-        model.metadata.pop(ARENA_PLAN, None)
         self._values: dict[Tensor, Array] = {}
-        super().__init__(Program(model, {}, []), with_micro)
+        super().__init__(image_of(model, b""), with_micro)
 
     def values(self, sample: Sample) -> dict[Tensor, Array]:
         """The inputs and results of one invocation."""
         outputs = self.invoke(sample)
-        return self._values | dict(zip(self.program.model.main.outputs, outputs, strict=True))
+        return self._values | dict(zip(self.image.model.main.outputs, outputs, strict=True))
 
     def _read(self, tensor: Tensor) -> Array:
         return self._values[tensor] if tensor in self._values else super()._read(tensor)

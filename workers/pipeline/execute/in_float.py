@@ -6,7 +6,7 @@ import numpy as np
 
 from workers.pipeline.execute.reference import CannotRunError, Reference, fed_inputs
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, convert
-from workers.pipeline.formats.tflite.graph import Operator, Tensor
+from workers.pipeline.graph.model import Operator, Tensor
 
 
 class InFloat:

@@ -5,7 +5,7 @@ from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activat
 
 from workers.pipeline.execute.fixed_point import scaled, scaled_wide
 from workers.pipeline.execute.samples import Array, TensorSpec, convert
-from workers.pipeline.formats.tflite.graph import ABSENT, Operator
+from workers.pipeline.graph.model import ABSENT, Operator
 
 _CLAMPS = {
     Activation.NONE: (-np.inf, np.inf),

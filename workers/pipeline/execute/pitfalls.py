@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec
-from workers.pipeline.formats.tflite.graph import Operator
+from workers.pipeline.graph.model import Operator
 
 COMPARISONS = {"EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"}
 _BYTES = ("int8", "uint8")

@@ -12,8 +12,8 @@ import numpy as np
 from workers.pipeline.execute.fixed_point import scaled, scaled_wide
 from workers.pipeline.execute.reference import CannotRunError, run_model
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, initial_state
-from workers.pipeline.formats.tflite.graph import ABSENT, Model, Operator, Quantization, Subgraph, Tensor
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import ABSENT, Model, Operator, Quantization, Subgraph, Tensor
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.graph.model import Tensor
 
 Array = NDArray[Any]
 Sample = list[Array]  # one array for each input of a model

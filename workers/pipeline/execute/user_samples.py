@@ -9,7 +9,7 @@ import numpy as np
 
 from farm.spec.errors import UsageError
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, convert
-from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.graph.model import Tensor
 
 MAX_SAMPLES = 10_000
 

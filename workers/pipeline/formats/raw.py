@@ -8,39 +8,35 @@ import numpy as np
 
 from farm.spec.errors import ModelError
 from workers.npu.commands import ARENA, CACHE, CONSTANTS, INPUTS, OUTPUTS
-from workers.pipeline.formats.tflite.compiled import arena_offsets, is_npu, npu_operators
-from workers.pipeline.formats.tflite.graph import Tensor
-from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.graph.model import Tensor
+from workers.pipeline.image import Image
 
 _RANK = 6
 
 
-def raw_format(file: bytes) -> bytes:
+def raw_format(image: Image) -> bytes:
     """The arrays that `vela --output-format raw` saves, as a .npz file."""
-    model = read_model(file)
-    if on_cpu := sorted({operator.label for operator in model.operators() if not is_npu(operator)}):
+    model, offsets = image.model, image.offsets
+    if on_cpu := sorted({operator.label for operator in image.host_steps}):
         raise ModelError(
             f"The raw format cannot hold operators on the CPU ({', '.join(on_cpu)}). Export it as C."
         )
-    operators = npu_operators(model)
-    offsets = arena_offsets(model)
-    if len(operators) != 1 or not offsets.keys() >= {*model.main.inputs, *model.main.outputs}:
+    if len(image.streams) != 1 or not offsets.keys() >= {*model.main.inputs, *model.main.outputs}:
         raise ModelError(
             "The raw format holds one command stream that uses every input and output. Export it as C."
         )
-    [npu] = operators
-    separate_io = npu.driver_payload.separate_io
-    cache_size = npu.fast_scratch.nbytes if npu.has_cache else 0
+    [stream] = image.streams.values()
+    separate_io, cache_size = image.separate_io, stream.cache.nbytes if stream.cache else 0
     variables = [tensor for tensor in model.main.used_tensors() if tensor.is_variable]
     arrays: dict[str, Any] = {
-        "cmd_data": bytes(npu.payload.data or b""),
-        "weight_data": bytes(npu.constants.data or b""),
+        "cmd_data": bytes(stream.driver_data),
+        "weight_data": bytes(stream.constants),
         "weight_region": CONSTANTS,
-        "scratch_shape": [npu.scratch.nbytes],
+        "scratch_shape": [stream.scratch.nbytes],
         "scratch_region": ARENA,
-        "scratch_size": npu.scratch.nbytes,
+        "scratch_size": stream.scratch.nbytes,
         "scratch_fast_shape": [cache_size],
-        "scratch_fast_region": CACHE if npu.has_cache else 0,
+        "scratch_fast_region": CACHE if stream.cache else 0,
         "scratch_fast_size": cache_size,
         **_describe("input", model.main.inputs, INPUTS if separate_io else ARENA, offsets),
         **_describe("output", model.main.outputs, OUTPUTS if separate_io else ARENA, offsets),

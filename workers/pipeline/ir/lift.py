@@ -1,4 +1,4 @@
-"""Vela's unscheduled build to a Program."""
+"""An unscheduled Image to a Program."""
 
 import dataclasses
 from bisect import bisect_right
@@ -7,70 +7,65 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from farm.spec.options import VelaOptions
 from workers.npu.commands import ARENA, BRICK, CONSTANTS, INTERNAL, Dma, FeatureMap, Kernel, Span, Storage
-from workers.npu.decode import decode
 from workers.npu.emit.ranges import bounds
 from workers.npu.relayout import with_nhwc_sums
 from workers.npu.rounding import round_up
-from workers.pipeline.formats.tflite.compiled import NpuOperator, arena_offsets, is_npu, npu_operators
-from workers.pipeline.formats.tflite.graph import Tensor
-from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.graph.model import Operator, Tensor
+from workers.pipeline.image import Image
 from workers.pipeline.ir.buffers import ALIGNMENT, Buffer, Grid
 from workers.pipeline.ir.parts import CONSTANT, Barrier, Node, Part, Use
 from workers.pipeline.ir.program import Alias, Program
-from workers.pipeline.legalize.prepare import VelaBuild
-
-# With these, every tensor has an address of its own and every operation runs whole.
-LOWERING = VelaOptions(
-    tensor_allocator="LinearAlloc",
-    disabled_features=("Cascading", "WeightBuffering", "ReuseIFM", "FMStaging"),
-)
-_WORD = 4
 
 
 class CannotLiftError(Exception):
     """The lowering holds something that we do not reschedule. The message completes "because ..."."""
 
 
-def lift(lowering: VelaBuild, keep_input: bool = False) -> Program:
-    return _Lifter(lowering).program(keep_input)
+def lift(
+    lowering: Image, extents: Sequence[tuple[int, int]], sources: Sequence[int], keep_input: bool = False
+) -> Program:
+    """`extents` has where each tensor starts and ends in the arena, and `sources` each `Part.source`."""
+    return _Lifter(lowering, extents, sources).program(keep_input)
 
 
 class _Lifter:
-    def __init__(self, lowering: VelaBuild) -> None:
-        self._lowering = lowering
-        self._model = read_model(lowering.file)
-        self._streams = npu_operators(self._model)
-        scratches = {tensor for npu in self._streams for tensor in (npu.scratch, npu.fast_scratch)}
+    def __init__(self, lowering: Image, extents: Sequence[tuple[int, int]], sources: Sequence[int]) -> None:
+        self._model, self._streams, self._sources = lowering.model, lowering.streams, sources
+        scratches = {stream.scratch for stream in self._streams.values()}
         self._offsets = {
-            tensor: offset for tensor, offset in arena_offsets(self._model).items() if tensor not in scratches
+            tensor: offset for tensor, offset in lowering.offsets.items() if tensor not in scratches
         }
         self._extents = _merged(
-            [(extent.start, extent.end) for extent in lowering.extents]
-            + [(offset, offset + max(tensor.nbytes, 1)) for tensor, offset in self._offsets.items()]
+            [
+                *extents,
+                *((offset, offset + max(tensor.nbytes, 1)) for tensor, offset in self._offsets.items()),
+            ]
         )
         self._starts = [start for start, _ in self._extents]
         self._views: list[set[FeatureMap]] = [set() for _ in self._extents]
         self._kernel_count = 0
-        payloads = [npu.driver_payload for npu in self._streams]
-        decoded = [decode(each.commands, each.accelerator) for each in payloads]
-        self._commands = with_nhwc_sums(decoded, payloads[0].accelerator)
+        self._first = next(iter(self._streams.values()))
+        decoded = with_nhwc_sums(
+            [each.commands for each in self._streams.values()], self._first.payload.accelerator
+        )
+        self._commands = dict(zip(self._streams, decoded, strict=True))
 
     def program(self, keep_input: bool) -> Program:
-        main, payload = self._model.main, self._streams[0].driver_payload
-        if any(is_npu(operator) for graph in self._model.subgraphs[1:] for operator in graph.operators):
+        main, payload, constants = self._model.main, self._first.payload, bytes(self._first.constants)
+        if any(
+            operator in self._streams for graph in self._model.subgraphs[1:] for operator in graph.operators
+        ):
             raise CannotLiftError("the NPU also runs a subgraph under control flow")
-        if len({bytes(npu.constants.data or b"") for npu in self._streams}) > 1:
+        if any(bytes(stream.constants) != constants for stream in self._streams.values()):
             raise CannotLiftError("its command streams do not share their constants")
         # Another subgraph may run at any CPU operator, so its tensors keep their bytes throughout.
         lasting = [tensor for tensor in main.tensors if tensor.is_variable]
         lasting += [tensor for graph in self._model.subgraphs[1:] for tensor in graph.tensors]
         nodes: list[Node] = [self._barrier([], main.inputs + lasting)]
-        streams = iter(enumerate(self._streams))
         for operator in main.operators:
-            if is_npu(operator):
-                nodes += self._stream(*next(streams))
+            if operator in self._streams:
+                nodes += self._stream(operator)
             else:
                 nodes.append(self._barrier(operator.inputs, operator.intermediates + operator.outputs))
         nodes.append(self._barrier(main.outputs + lasting + (main.inputs if keep_input else []), []))
@@ -89,7 +84,7 @@ class _Lifter:
             payload.accelerator,
             _with_scales_apart(nodes),
             tensors,
-            bytes(self._streams[0].constants.data or b""),
+            constants,
             aliases,
         )
 
@@ -104,18 +99,18 @@ class _Lifter:
                 uses.append(Use(index, is_write, start, start + size))
         return Barrier(tuple(uses), starts_stream)
 
-    def _stream(self, number: int, npu: NpuOperator) -> Iterator[Node]:
-        yield self._barrier(npu.inputs, [], starts_stream=True)
+    def _stream(self, operator: Operator) -> Iterator[Node]:
+        yield self._barrier(operator.inputs, [], starts_stream=True)
         tables: dict[int, Span] = {}  # the source of what was last loaded at each SHRAM address
-        for command in self._commands[number]:
+        for command in self._commands[operator]:
             if isinstance(command, Kernel):
                 table = tables[command.table.address] if command.table else None
-                yield self._part(command, table, self._lowering.source_of(number, command.offset * _WORD))
+                yield self._part(command, table, self._sources[self._kernel_count])
             elif isinstance(command, Dma):
                 if (command.source.region, command.destination.region) != (CONSTANTS, INTERNAL):
                     raise CannotLiftError("it copies a tensor by DMA")
                 tables[command.destination.address] = Span(CONSTANTS, command.source.address, command.length)
-        yield self._barrier(npu.outputs, [])
+        yield self._barrier(operator.outputs, [])
 
     def _part(self, kernel: Kernel, table: Span | None, source: int) -> Part:
         if any(span.region != CONSTANTS for span in kernel.weights + kernel.scales):

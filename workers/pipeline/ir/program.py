@@ -27,7 +27,7 @@ class Program:
     nodes: list[Node]  # in running order, from one Barrier to another
     tensors: list[Buffer]
     constants: bytes
-    aliases: dict[int, Alias]  # by position among all of the file's tensors
+    aliases: dict[int, Alias]  # by position among the tensors of the Image's model
     _quanta: dict[Part, list[Box]] = field(default_factory=dict, init=False)
 
     @cached_property

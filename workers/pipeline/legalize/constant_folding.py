@@ -2,8 +2,8 @@
 
 from workers.pipeline.execute.reference import CannotRunError
 from workers.pipeline.execute.samples import Array, TensorSpec, random_sample
-from workers.pipeline.formats.tflite.flow import live_operators, region
-from workers.pipeline.formats.tflite.graph import Operator, Subgraph, Tensor
+from workers.pipeline.graph.flow import live_operators, region
+from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.legalize.draft import Draft
 from workers.pipeline.legalize.exactness import run_region
 from workers.pipeline.legalize.tidying import copy_constant_outputs

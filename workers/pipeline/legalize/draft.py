@@ -8,9 +8,9 @@ from msgspec import Struct
 from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
-from workers.pipeline.formats.tflite.flow import live_operators
-from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.flow import live_operators
+from workers.pipeline.graph.model import Model, Operator, Subgraph
 from workers.pipeline.vela.holding import disguised
 from workers.pipeline.vela.trial import Trial
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from workers.pipeline.execute.device import Device
-from workers.pipeline.execute.program import load_program
 from workers.pipeline.execute.reference import run_model
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, extreme_samples, random_sample
-from workers.pipeline.formats.tflite.graph import Model, Subgraph, Tensor
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import Model, Subgraph, Tensor
 
 # Enough random values to meet a rounding that differs in one case out of thousands.
 _RANDOM_VALUES = 1 << 15
@@ -22,7 +22,7 @@ def run_region(graph: Subgraph, samples: Sequence[Sample]) -> list[list[Array]]:
 
 
 def simulate(compiled: bytes, samples: Sequence[Sample]) -> list[list[Array]]:
-    device = Device(load_program(compiled))
+    device = Device(read_image(compiled))
     return [device.invoke(sample) for sample in samples]
 
 

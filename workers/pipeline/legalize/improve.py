@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from workers.pipeline.formats.tflite.flow import is_edge_conversion
-from workers.pipeline.formats.tflite.graph import Operator
+from workers.pipeline.graph.flow import is_edge_conversion
+from workers.pipeline.graph.model import Operator
 from workers.pipeline.legalize.constant_folding import Folding
 from workers.pipeline.legalize.rewriting import Rewriter
 from workers.pipeline.vela.trial import Trial

@@ -1,7 +1,7 @@
 """`--int-io`: the firmware passes integers, and the float conversions at the model's edges go."""
 
-from workers.pipeline.formats.tflite.flow import producers
-from workers.pipeline.formats.tflite.graph import Operator, Tensor
+from workers.pipeline.graph.flow import producers
+from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.legalize.draft import Draft
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from farm.spec.build import Shape
 from workers.pipeline.execute.samples import Array
-from workers.pipeline.formats.tflite.graph import ABSENT, Operator, Quantization, Tensor
+from workers.pipeline.graph.model import ABSENT, Operator, Quantization, Tensor
 from workers.pipeline.legalize.rule import DeclinedError
 
 MISFIT = "its operands do not fit the shape of its result"

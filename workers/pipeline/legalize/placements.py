@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from farm.spec.build import Placement
-from workers.pipeline.formats.tflite.graph import Subgraph
+from workers.pipeline.graph.model import Subgraph
 from workers.pipeline.legalize.draft import Draft
 from workers.pipeline.vela.reasons import Refusals
 from workers.pipeline.vela.trial import Trial

@@ -4,16 +4,18 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from farm.spec.build import Footprint, Layer, Placement, Repair, Shape
 from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
-from workers.pipeline.formats.tflite.compiled import arena_offsets, footprint_of
-from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.source import refuse_if_float
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import Model, Operator, Subgraph
+from workers.pipeline.image import Image
 from workers.pipeline.legalize.draft import Draft, TablePatch, apply_patches
 from workers.pipeline.legalize.placements import placements_of
 from workers.pipeline.vela.compilation import Compilation
@@ -21,6 +23,7 @@ from workers.pipeline.vela.database import Extent, OperatorCost, RegorDatabase
 from workers.pipeline.vela.regor import RegorError, run_regor
 from workers.pipeline.vela.trial import Trial
 
+_WORD = 4
 _CPU_NOTE = "Cycles count the NPU's work alone: they leave out the {} on the CPU."
 
 
@@ -46,10 +49,17 @@ class VelaBuild(Struct, frozen=True):
     notes: tuple[str, ...]  # on what was put right in this file, which may depend on Vela's options
     repairs: tuple[Repair, ...] = ()  # of its command streams
 
-    def source_of(self, stream: int, offset: int) -> int:
-        """The position in `placements` behind the command at a byte offset from the stream's first."""
-        commands = self.commands[stream]
-        return commands[min(bisect_left(commands, (offset, 0)), len(commands) - 1)][1]
+    @property
+    def image(self) -> Image:
+        return read_image(self.file)
+
+    def kernel_sources(self) -> list[int]:
+        """For each kernel, the position of its operator in `placements`."""
+        return [
+            ends[min(bisect_left(ends, (kernel.offset * _WORD, 0)), len(ends) - 1)][1]
+            for stream, ends in zip(self.image.streams.values(), self.commands, strict=True)
+            for kernel in stream.kernels
+        ]
 
 
 def prepared_of(
@@ -79,18 +89,29 @@ def compile_prepared(prepared: Prepared, target: Target, vela: VelaOptions) -> V
     return vela_build(prepared, Compilation(prepared.model, target, vela), target, vela)
 
 
+def compile_keeping_input(prepared: Prepared, target: Target, options: VelaOptions) -> VelaBuild:
+    """Vela has no option for it, but leaves outputs intact: so the inputs are outputs while it compiles."""
+    model = read_model(prepared.model)
+    outputs = len(model.main.outputs)
+    model.main.outputs += [tensor for tensor in model.main.inputs if tensor not in model.main.outputs]
+    build = compile_prepared(replace(prepared, model=write_model(model)), target, options)
+    compiled = read_model(build.file)
+    del compiled.main.outputs[outputs:]
+    return replace(build, file=write_model(compiled))
+
+
 def vela_build(prepared: Prepared, compilation: Compilation, target: Target, vela: VelaOptions) -> VelaBuild:
-    database, compiled = compilation.database, compilation.compiled
+    database, image = compilation.database, compilation.image
     steps = list(database.steps(target))
-    if len(compiled.subgraphs) > 1:
+    if len(image.model.subgraphs) > 1:
         steps = [*_steps_of_earlier_subgraphs(prepared, database, steps, target, vela), *steps]
     extents = tuple(database.extents())
     return VelaBuild(
         apply_patches(compilation.file, prepared.patches),
         compilation.output.cycles,
-        footprint_of(compiled, target),
+        image.footprint(target),
         tuple(_layers(prepared, steps)),
-        _overwrites_input(compiled, extents, target),
+        _overwrites_input(image, extents, target),
         extents,
         tuple(tuple((end, prepared.sources[each]) for end, each in stream) for stream in database.streams),
         tuple(compilation.repairs),
@@ -136,10 +157,12 @@ def _layers(prepared: Prepared, steps: list[OperatorCost]) -> Iterator[Layer]:
         )
 
 
-def _overwrites_input(compiled: Model, extents: tuple[Extent, ...], target: Target) -> bool:
-    offsets = arena_offsets(compiled)
+def _overwrites_input(image: Image, extents: tuple[Extent, ...], target: Target) -> bool:
+    offsets = image.offsets
     arena = [extent for extent in extents if extent.memory == target.ports[target.arena_port].kind]
-    spans = [(offsets[each], offsets[each] + each.nbytes) for each in compiled.main.inputs if each in offsets]
+    spans = [
+        (offsets[each], offsets[each] + each.nbytes) for each in image.model.main.inputs if each in offsets
+    ]
     return any(sum(extent.start < end and start < extent.end for extent in arena) > 1 for start, end in spans)
 
 

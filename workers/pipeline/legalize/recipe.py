@@ -9,7 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike
 
-from workers.pipeline.formats.tflite.graph import ABSENT, Operator, Quantization, Tensor, constant
+from workers.pipeline.graph.model import ABSENT, Operator, Quantization, Tensor, constant
 from workers.pipeline.legalize.operands import MISFIT, integers, quantization_of, require
 from workers.pipeline.legalize.rule import Rewrite
 

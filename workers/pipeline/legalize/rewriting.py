@@ -8,9 +8,9 @@ from farm.spec.target import Target
 from workers.npu.errors import NpuError
 from workers.pipeline.execute.reference import CannotRunError
 from workers.pipeline.formats.tflite.compiled import npu_operators
-from workers.pipeline.formats.tflite.flow import producers, region
-from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.flow import producers, region
+from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
 from workers.pipeline.legalize import rules
 from workers.pipeline.legalize.draft import Draft, Replacement, TablePatch, apply_patches
 from workers.pipeline.legalize.exactness import (

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from farm.spec.errors import ModelError
-from workers.pipeline.formats.tflite.graph import Operator, Tensor
+from workers.pipeline.graph.model import Operator, Tensor
 
 
 class DeclinedError(ModelError):

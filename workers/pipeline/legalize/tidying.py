@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from workers.pipeline.formats.tflite.compiled import ARENA_PLAN
-from workers.pipeline.formats.tflite.graph import Operator, Tensor
+from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.legalize.draft import Draft
 from workers.pipeline.legalize.recipe import Recipe
 

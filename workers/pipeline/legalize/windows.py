@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ai_edge_litert import schema_py_generated as schema
 
-from workers.pipeline.formats.tflite.graph import Operator
+from workers.pipeline.graph.model import Operator
 from workers.pipeline.legalize.operands import MISFIT, image_shape, operands, options_of, require
 
 WINDOWED = {

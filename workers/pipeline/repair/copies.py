@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from workers.pipeline.formats.tflite.graph import Operator, Tensor
+from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.legalize.draft import Replacement
 from workers.pipeline.legalize.recipe import Recipe
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from workers.pipeline.formats.tflite.flow import called_subgraphs, live_operators, producers, region
-from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor
+from workers.pipeline.graph.flow import called_subgraphs, live_operators, producers, region
+from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
 
 # How far from the first wrong layer the search looks before it takes the whole graph. Regor merges an
 # operator with its direct neighbours, or with those behind a reshape or two.

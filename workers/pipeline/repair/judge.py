@@ -6,19 +6,20 @@ from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from farm.spec.verdict import Verdict, VerifyOptions
-from workers.pipeline.formats.tflite.graph import Model
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import Model
+from workers.pipeline.image import Image
 from workers.pipeline.legalize.draft import Draft, apply_patches
+from workers.pipeline.repair.streams import mend_streams
 from workers.pipeline.vela.regor import RegorError
-from workers.pipeline.vela.stream_mending import mend_streams
 from workers.pipeline.vela.trial import Trial
 from workers.pipeline.verify.verdict import quick_verify, verify
 
 
 class CheckedFile(NamedTuple):
-    file: bytes
     verdict: Verdict
-    mends: tuple[str, ...] = ()  # sentences on what was changed in its command streams
+    mended: tuple[bytes, list[str]] | None = None  # the file that the verdict is on, and what was changed
 
     @property
     def fault(self) -> str | None:
@@ -26,20 +27,19 @@ class CheckedFile(NamedTuple):
         return next((check.reason for check in checks if check.result == "fail"), None)
 
 
-def verdict_on(file: bytes, source: bytes, target: Target, thorough: bool) -> Verdict:
+def verdict_on(image: Image, source: bytes, target: Target, thorough: bool) -> Verdict:
     if thorough:
-        return verify(file, source, VerifyOptions(target.accelerator))
-    return quick_verify(file, source, target.accelerator)
+        return verify(image, source, VerifyOptions(target.accelerator))
+    return quick_verify(image, source, target.accelerator)
 
 
-def checked(file: bytes, source: bytes, target: Target, thorough: bool) -> CheckedFile:
+def checked(image: Image, source: bytes, target: Target, thorough: bool) -> CheckedFile:
     """A file of Vela's with its verdict. A hazard gets the cheapest repair at once: in the stream itself."""
-    verdict = verdict_on(file, source, target, thorough)
-    if verdict.hazards.result == "fail" and verdict.reference.result != "fail":
-        mended, mends = mend_streams(file)
-        if mends:
-            return CheckedFile(mended, verdict_on(mended, source, target, thorough), tuple(mends))
-    return CheckedFile(file, verdict)
+    verdict = verdict_on(image, source, target, thorough)
+    is_only_hazard = verdict.hazards.result == "fail" and verdict.reference.result != "fail"
+    if is_only_hazard and (mended := mend_streams(image)):
+        return CheckedFile(verdict_on(read_image(mended[0]), source, target, thorough), mended)
+    return CheckedFile(verdict)
 
 
 class Judge:
@@ -55,7 +55,8 @@ class Judge:
     def check(self, trial: Trial, model: Model, source: bytes) -> CheckedFile:
         """`trial` is the compile of `model`, which computes what `source` does."""
         file = apply_patches(trial.file, self._draft.patches(model))
-        return checked(file, source, self._target, self._thorough)
+        image = trial.image if file is trial.file else read_image(file)
+        return checked(image, source, self._target, self._thorough)
 
     def is_refused(self, model: Model) -> bool:
         try:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from farm.spec.build import Repair
-from workers.pipeline.formats.tflite.flow import called_subgraphs
-from workers.pipeline.formats.tflite.graph import Operator, Tensor
+from workers.pipeline.graph.flow import called_subgraphs
+from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.legalize.draft import Replacement
 from workers.pipeline.legalize.rewriting import Rewriter, pieces
 from workers.pipeline.repair import copies

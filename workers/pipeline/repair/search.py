@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from farm.spec.errors import ModelError
 from workers.pipeline.execute.reference import CannotRunError, Reference
-from workers.pipeline.formats.tflite.graph import Model, Operator
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import Model, Operator
 from workers.pipeline.legalize.constant_folding import Folding
 from workers.pipeline.legalize.rewriting import Rewriter
 from workers.pipeline.repair.culprits import Excerpt, isolate

@@ -9,9 +9,9 @@ from farm.spec.build import Repair
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from farm.spec.verdict import Verdict
-from workers.pipeline.formats.tflite.compiled import footprint, footprint_of
-from workers.pipeline.formats.tflite.graph import Operator
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.source import load_source
+from workers.pipeline.graph.model import Operator
 from workers.pipeline.legalize.constant_folding import Folding
 from workers.pipeline.legalize.draft import Draft
 from workers.pipeline.legalize.improve import Improver
@@ -60,13 +60,14 @@ def settle(
 
 def with_mends(build: VelaBuild, result: CheckedFile, target: Target) -> VelaBuild:
     """The build with the file that was checked, whose streams may have been mended."""
-    if not result.mends:
+    if not result.mended:
         return build
+    file, mends = result.mended
     return msgspec.structs.replace(
         build,
-        file=result.file,
-        footprint=footprint(result.file, target),
-        notes=build.notes + result.mends,
+        file=file,
+        footprint=read_image(file).footprint(target),
+        notes=(*build.notes, *mends),
         repairs=(Repair("stream"),),
     )
 
@@ -105,7 +106,7 @@ def _cost(faulty: Trial, repaired: Trial, target: Target, vela: VelaOptions) -> 
     cycles = repaired.output.cycles - faulty.output.cycles
     costs = [f"{cycles:+,} NPU cycles by Vela's estimate"]
     if vela.tensor_allocator != "LinearAlloc":  # which reuses no memory
-        before, after = (footprint_of(each.compiled, target).arena_bytes for each in (faulty, repaired))
+        before, after = (each.image.footprint(target).arena_bytes for each in (faulty, repaired))
         costs.append(f"{after - before:+,} bytes of arena")
     if on_cpu := len(repaired.refused) - len(faulty.refused):
         costs.append(f"{on_cpu:+} on the CPU")

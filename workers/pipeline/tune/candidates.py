@@ -6,12 +6,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from farm.spec.build import Bound, Footprint, Layer, Repair, Scheduler
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
-from workers.npu.commands import Kernel
 from workers.npu.cost.kernels import Cost
 from workers.npu.cost.stream import Estimate, estimate_streams
 from workers.npu.workload import mac_count
@@ -20,19 +18,15 @@ from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.schedule import quickest_schedule
 from workers.pipeline.cascade.steps import Step
 from workers.pipeline.codegen.generate import generate
-from workers.pipeline.execute.program import load_program
-from workers.pipeline.formats.tflite.compiled import footprint
-from workers.pipeline.formats.tflite.read import read_model
-from workers.pipeline.formats.tflite.write import write_model
-from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
+from workers.pipeline.formats.images import read_image
+from workers.pipeline.image import Image
+from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_keeping_input, compile_prepared
+from workers.pipeline.repair.streams import mend_streams
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.tune.system import can_reschedule, system_of
 from workers.pipeline.vela.options import flags_of
-from workers.pipeline.vela.stream_mending import mend_streams
 from workers.pipeline.verify.schedule import Origin
-
-_WORD = 4
 
 
 class Score(Struct, frozen=True):
@@ -53,6 +47,10 @@ class Candidate(Struct, frozen=True):
     origins: tuple[Origin, ...] | None = None
     repairs: tuple[Repair, ...] = ()  # of its command streams
 
+    @property
+    def image(self) -> Image:
+        return read_image(self.file)
+
 
 class _Context(NamedTuple):
     """Of one kernel."""
@@ -65,15 +63,17 @@ class _Context(NamedTuple):
 def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer, target: Target) -> Candidate:
     proposals = [front.proposals[each] for each in order.proposals]
     schedule = quickest_schedule(proposals, order.capacities, pricer)
-    file = generate(lowered.build.file, schedule)
+    generated = generate(lowered.build.image, schedule)
+    file = generated.container.write(generated)
+    image = read_image(file)  # what is judged is the file
     steps = [step for step in schedule.steps if isinstance(step, Step)]
     contexts = [
         _Context(step.part.source, used, step.cascade)
         for step, used in zip(schedule.steps, schedule.fast_bytes, strict=True)
         if isinstance(step, Step)
     ]
-    estimate, layers = _judged(file, contexts, lowered.prepared, target)
-    score = Score("farm", "", footprint(file, target), estimate.cycles, estimate.cycles_range)
+    estimate, layers = _judged(image, contexts, lowered.prepared, target)
+    score = Score("farm", "", image.footprint(target), estimate.cycles, estimate.cycles_range)
     origins = tuple(Origin(step.part.number, step.box.rows.start, step.box.channels.start) for step in steps)
     return Candidate(score, file, layers, lowered.build.notes, origins)
 
@@ -82,45 +82,32 @@ def vela_candidate(
     prepared: Prepared, target: Target, options: VelaOptions, keep_input: bool = False
 ) -> Candidate:
     build = (
-        _keeping_input(prepared, target, options)
+        compile_keeping_input(prepared, target, options)
         if keep_input
         else compile_prepared(prepared, target, options)
     )
-    file, mends = mend_streams(build.file)
+    file, mends = mend_streams(build.image) or (build.file, [])
+    image = read_image(file)
     cycles, cycles_range, layers = build.cycles, (build.cycles, build.cycles), build.layers
     if can_reschedule(target):
-        estimate, layers = _judged(file, list(_vela_contexts(build, prepared)), prepared, target)
+        estimate, layers = _judged(image, list(_vela_contexts(build, prepared)), prepared, target)
         cycles, cycles_range = estimate.cycles, estimate.cycles_range
-    score = Score("vela", flags_of(options), footprint(file, target), cycles, cycles_range)
+    score = Score("vela", flags_of(options), image.footprint(target), cycles, cycles_range)
     return Candidate(score, file, layers, (*build.notes, *mends), repairs=(Repair("stream"),) * bool(mends))
-
-
-def _keeping_input(prepared: Prepared, target: Target, options: VelaOptions) -> VelaBuild:
-    """Vela has no option for it, but leaves outputs intact: so the inputs are outputs while it compiles."""
-    model = read_model(prepared.model)
-    outputs = len(model.main.outputs)
-    model.main.outputs += [tensor for tensor in model.main.inputs if tensor not in model.main.outputs]
-    build = compile_prepared(replace(prepared, model=write_model(model)), target, options)
-    compiled = read_model(build.file)
-    del compiled.main.outputs[outputs:]
-    return replace(build, file=write_model(compiled))
 
 
 def _vela_contexts(build: VelaBuild, prepared: Prepared) -> Iterator[_Context]:
     layers = {(layer.subgraph, layer.index): layer for layer in build.layers}
-    for number, stream in enumerate(load_program(build.file).streams.values()):
-        for kernel in (command for command in stream.commands if isinstance(command, Kernel)):
-            source = build.source_of(number, kernel.offset * _WORD)
-            layer = layers.get((prepared.placements[source].subgraph, prepared.placements[source].index))
-            yield _Context(source, layer.sram_bytes, layer.cascade) if layer else _Context(source, 0, None)
+    for source in build.kernel_sources():
+        layer = layers.get((prepared.placements[source].subgraph, prepared.placements[source].index))
+        yield _Context(source, layer.sram_bytes, layer.cascade) if layer else _Context(source, 0, None)
 
 
 def _judged(
-    file: bytes, contexts: Sequence[_Context], prepared: Prepared, target: Target
+    image: Image, contexts: Sequence[_Context], prepared: Prepared, target: Target
 ) -> tuple[Estimate, tuple[Layer, ...]]:
     """A kernel's cycles run from the end of the one before, so they include any wait for its weights."""
-    program = load_program(file)
-    estimate = estimate_streams([stream.commands for stream in program.streams.values()], system_of(target))
+    estimate = estimate_streams([stream.commands for stream in image.streams.values()], system_of(target))
     ends = [0, *map(round, estimate.kernel_ends[:-1]), estimate.cycles]
     cycles = [end - start for start, end in pairwise(ends)]
     by_source = defaultdict(list)
@@ -130,7 +117,7 @@ def _judged(
     for source, numbers in sorted(by_source.items()):
         placement, slowest = prepared.placements[source], max(numbers, key=cycles.__getitem__)
         total = sum(cycles[number] for number in numbers)
-        height, width, depth = program.kernels[slowest].block
+        height, width, depth = image.kernels[slowest].block
         layers.append(
             Layer(
                 placement.subgraph,
@@ -138,7 +125,7 @@ def _judged(
                 placement.operator,
                 placement.name,
                 *prepared.shapes[source],
-                macs=sum(mac_count(program.kernels[number]) for number in numbers),
+                macs=sum(mac_count(image.kernels[number]) for number in numbers),
                 cycles=total,
                 sram_bytes=max(contexts[number].sram_bytes for number in numbers),
                 bound=_bound([estimate.kernel_costs[number] for number in numbers], total, target),

@@ -19,10 +19,12 @@ class Checked(Struct, frozen=True):
 def check_candidate(
     candidate: Candidate, lowered: Lowered, target: Target, source: bytes, keep_input: bool, thorough: bool
 ) -> Checked:
-    verdict = verdict_on(candidate.file, source, target, thorough)
-    hazards = check_hazards(candidate.file, target.accelerator, keep_input) if keep_input else verdict.hazards
-    schedule = check_schedule(lowered.build.file, candidate.file, candidate.origins)
-    may_overwrite = hazards.result != "pass" or (not keep_input and overwrites_input(candidate.file))
+    verdict = verdict_on(candidate.image, source, target, thorough)
+    hazards = (
+        check_hazards(candidate.image, target.accelerator, keep_input) if keep_input else verdict.hazards
+    )
+    schedule = check_schedule(lowered.build.image, candidate.image, candidate.origins)
+    may_overwrite = hazards.result != "pass" or (not keep_input and overwrites_input(candidate.image))
     return Checked(Checks(hazards, schedule, verdict.reference), may_overwrite)
 
 

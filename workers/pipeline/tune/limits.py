@@ -6,17 +6,15 @@ from farm.spec.build import Footprint, Layer
 from farm.spec.errors import NoFitError
 from farm.spec.options import Limits
 from farm.spec.target import Target
-from workers.pipeline.formats.tflite.compiled import footprint_of, is_npu
-from workers.pipeline.formats.tflite.graph import Operator
-from workers.pipeline.formats.tflite.read import read_model
-from workers.pipeline.formats.tflite.reserve import runtime_bytes
+from workers.pipeline.graph.model import Operator
+from workers.pipeline.image import Image
 
 
-def reserve_bytes(file: bytes, target: Target, limits: Limits) -> int:
+def reserve_bytes(image: Image, target: Target, limits: Limits) -> int:
     """The part of the SRAM limit that is the runtime's. One figure serves every schedule of a model."""
     if not target.is_sram(target.arena_port):
         return 0
-    return runtime_bytes(read_model(file)) if limits.reserve is None else limits.reserve
+    return image.container.runtime_bytes() if limits.reserve is None else limits.reserve
 
 
 def fits(footprint: Footprint, reserve: int, limits: Limits) -> bool:
@@ -33,11 +31,10 @@ def shortfall(footprint: Footprint, reserve: int, limits: Limits) -> int:
 
 
 def no_fit(
-    file: bytes, layers: Sequence[Layer], target: Target, limits: Limits, advice: str = ""
+    image: Image, layers: Sequence[Layer], target: Target, limits: Limits, advice: str = ""
 ) -> NoFitError:
-    """The error for when `file`, the nearest miss, is still over a limit."""
-    model = read_model(file)
-    footprint, reserve = footprint_of(model, target), reserve_bytes(file, target, limits)
+    """The error for when `image`, the nearest miss, is still over a limit."""
+    footprint, reserve = image.footprint(target), reserve_bytes(image, target, limits)
     sentences = []
     if sram_excess(footprint, reserve, limits):
         reserved = f", plus {reserve:,} reserved for the runtime (--reserve)" if reserve else ""
@@ -49,9 +46,7 @@ def no_fit(
             sentences.append(
                 f"Of those, {footprint.flash_bytes:,} are constants, which this target keeps in SRAM."
             )
-        on_cpu = [
-            each for each in model.operators() if not is_npu(each) and target.is_sram(target.arena_port)
-        ]
+        on_cpu = image.host_steps if target.is_sram(target.arena_port) else []
         sentences += [_peak(layers, on_cpu), advice]
     if _flash_excess(footprint, limits):
         sentences.append(

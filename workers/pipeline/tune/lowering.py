@@ -11,15 +11,14 @@ from workers.npu.weights.codec import WeightReader
 from workers.npu.workload import Workload
 from workers.pipeline.cascade.blocks import signature_of
 from workers.pipeline.cascade.weights import WeightEncoder, WeightProfiles
-from workers.pipeline.formats.tflite.compiled import npu_operators
-from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.ir.in_place import merged_in_place
-from workers.pipeline.ir.lift import LOWERING, CannotLiftError, lift
+from workers.pipeline.ir.lift import CannotLiftError, lift
 from workers.pipeline.ir.order import reordered
 from workers.pipeline.ir.program import Program
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
 from workers.pipeline.repair.settle import settle
 from workers.pipeline.tune.system import can_reschedule, system_of
+from workers.pipeline.vela.options import LOWERING
 
 
 class Lowered(Struct, frozen=True):
@@ -31,8 +30,8 @@ class Lowered(Struct, frozen=True):
     @property
     def constant_bytes(self) -> int:
         """The lowering's flash, less its command streams."""
-        streams = npu_operators(read_model(self.build.file))
-        return self.build.footprint.flash_bytes - sum(npu.payload.nbytes for npu in streams)
+        streams = self.build.image.streams.values()
+        return self.build.footprint.flash_bytes - sum(len(stream.driver_data) for stream in streams)
 
 
 def lower(
@@ -47,7 +46,7 @@ def lower(
     if not can_reschedule(target):
         return Lowered(prepared, build, (), "Ethos-U85 streams are not rescheduled")
     try:
-        program, system = lift(build), system_of(target)
+        program, system = _lifted(build), system_of(target)
     except (CannotLiftError, NpuError) as error:
         return Lowered(prepared, build, (), f"this model cannot be rescheduled: {error}")
     layers = dict.fromkeys(signature_of(part.kernel, system) for part in program.parts())
@@ -57,7 +56,7 @@ def lower(
 def program_of(lowered: Lowered, system: System, keep_input: bool) -> Program:
     # With a dedicated cache, sharing bytes with an input or an output would pull a tensor out of it.
     return merged_in_place(
-        reordered(lift(lowered.build, keep_input)), merge_pinned=system.fast_region == ARENA
+        reordered(_lifted(lowered.build, keep_input)), merge_pinned=system.fast_region == ARENA
     )
 
 
@@ -65,4 +64,9 @@ def weight_profiles(lowered: Lowered, system: System) -> WeightProfiles:
     if not system.buffers_weights:
         return {}
     reader = WeightReader(system.accelerator)
-    return WeightEncoder(lift(lowered.build), reader).profiles()
+    return WeightEncoder(_lifted(lowered.build), reader).profiles()
+
+
+def _lifted(build: VelaBuild, keep_input: bool = False) -> Program:
+    extents = [(extent.start, extent.end) for extent in build.extents]
+    return lift(build.image, extents, build.kernel_sources(), keep_input)

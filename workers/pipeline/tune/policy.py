@@ -58,7 +58,7 @@ class _Contest:
     def __init__(self, stages: Stages, target: Target, options: TuneOptions) -> None:
         self._stages, self._target, self._options = stages, target, options
         lowered, limits = stages.lowered, options.limits
-        self._budget = Budget(target, limits, reserve_bytes(lowered.build.file, target, limits))
+        self._budget = Budget(target, limits, reserve_bytes(lowered.build.image, target, limits))
         self._why_not_ours = (
             "--scheduler vela asks for it" if options.scheduler == "vela" else lowered.refusal
         )
@@ -74,7 +74,7 @@ class _Contest:
                 scores, key=lambda each: shortfall(scores[each].footprint, budget.reserve, budget.limits)
             )
             candidate = self._stages.candidate(nearest)
-            raise no_fit(candidate.file, candidate.layers, self._target, budget.limits)
+            raise no_fit(candidate.image, candidate.layers, self._target, budget.limits)
         for entry in ranked:
             checked = self._stages.check(entry)
             if not (reason := objection(checked.checks, scores[entry])):

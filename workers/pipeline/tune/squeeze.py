@@ -50,4 +50,4 @@ def squeeze(prepared: Prepared, vela: VelaOptions, first: VelaBuild, budget: Bud
             return min(fitting, key=lambda each: each[1].cycles)
     _, nearest = min(tried, key=miss)
     advice = "" if target.family == "u85" else "`farm tune` can usually go lower."
-    raise no_fit(nearest.file, nearest.layers, target, limits, advice)
+    raise no_fit(nearest.image, nearest.layers, target, limits, advice)

@@ -2,14 +2,18 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from functools import cached_property
 
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.compiled import is_npu
-from workers.pipeline.formats.tflite.flow import live_operators
-from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph
+from workers.pipeline.formats.tflite.package import image_of
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.flow import live_operators
+from workers.pipeline.graph.model import Model, Operator, Subgraph
+from workers.pipeline.image import Image
 from workers.pipeline.vela.database import RegorDatabase
 from workers.pipeline.vela.holding import reveal
 from workers.pipeline.vela.mending import may_need_repair, repair
@@ -32,6 +36,10 @@ class Compilation:
             self.cpu_sources.update(self._match_cpu_operators(model))
             self.repairs = repair(self.compiled, model, self.cpu_sources, vela.cpu_tensor_alignment)
         self.file = write_model(self.compiled) if self.repairs or has_held else self.output.file
+
+    @cached_property
+    def image(self) -> Image:
+        return image_of(self.compiled, self.file) if self.file is self.output.file else read_image(self.file)
 
     def _match_cpu_operators(self, model: Model) -> Iterator[tuple[Operator, Operator]]:
         operators = list(model.operators())

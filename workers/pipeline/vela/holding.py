@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
 
 _DISGUISE = "npu-farm/cpu/"
 

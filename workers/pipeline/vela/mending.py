@@ -15,9 +15,9 @@ from workers.pipeline.formats.tflite.compiled import (
     npu_operators,
     set_arena_offsets,
 )
-from workers.pipeline.formats.tflite.flow import called_subgraphs
-from workers.pipeline.formats.tflite.graph import ABSENT, Model, Operator, Subgraph, Tensor
 from workers.pipeline.formats.tflite.reserve import scratch_buffers
+from workers.pipeline.graph.flow import called_subgraphs
+from workers.pipeline.graph.model import ABSENT, Model, Operator, Subgraph, Tensor
 
 
 def may_need_repair(compiled: Model) -> bool:

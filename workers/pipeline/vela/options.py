@@ -11,6 +11,11 @@ from workers.npu.rounding import round_down
 from workers.pipeline.formats.tflite.write import ALIGNMENT
 
 STOCK_OPTIONS = (VelaOptions(), VelaOptions(optimise="Size"))
+# With these, every tensor has an address of its own and every operation runs whole.
+LOWERING = VelaOptions(
+    tensor_allocator="LinearAlloc",
+    disabled_features=("Cascading", "WeightBuffering", "ReuseIFM", "FMStaging"),
+)
 # Vela overshoots sizes that it could meet, and is sometimes quicker with less, so a range is tried. The steps
 # are small near the top, where its schedule changes most. Each one costs a compile.
 _SHARES = (1.0, 0.95, 0.85, 0.7, 0.5, 0.3)

@@ -2,8 +2,8 @@
 
 import re
 
-from workers.pipeline.formats.tflite.flow import is_edge_conversion
-from workers.pipeline.formats.tflite.graph import Operator, Subgraph
+from workers.pipeline.graph.flow import is_edge_conversion
+from workers.pipeline.graph.model import Operator, Subgraph
 
 _REFUSAL = re.compile(r"Warning \(supported operators\) operator: (\w+), ofm: '(.*)'\n(?:Reason: (.*)\n)?")
 

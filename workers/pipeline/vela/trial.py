@@ -6,8 +6,8 @@ from itertools import pairwise
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.pipeline.formats.tflite.compiled import is_npu
-from workers.pipeline.formats.tflite.flow import live_operators, producers
-from workers.pipeline.formats.tflite.graph import Model, Operator
+from workers.pipeline.graph.flow import live_operators, producers
+from workers.pipeline.graph.model import Model, Operator
 from workers.pipeline.vela.compilation import Compilation
 
 

@@ -8,11 +8,11 @@ from collections.abc import Hashable, Iterator, Mapping
 from math import prod
 
 from workers.npu.commands import Kernel
+from workers.npu.copies import is_copy
 from workers.pipeline.execute.cpu import CpuKernels
 from workers.pipeline.execute.device import Device, Watcher
-from workers.pipeline.execute.program import is_copy
 from workers.pipeline.execute.samples import Array
-from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.graph.model import Tensor
 from workers.pipeline.verify.evidence import FEWEST_TELLING_VALUES
 from workers.pipeline.verify.finder import Finder, Hints, Match, distance, resembles
 from workers.pipeline.verify.layers import WEIGHTED, Layers
@@ -44,7 +44,7 @@ class Comparison(Watcher):
         self.largest_error = 0.0  # of those that agree
 
     def kernel(self, number: int, values: Array) -> Array | None:
-        kernel = self._device.program.kernels[number]
+        kernel = self._device.image.kernels[number]
         self._look_at_inputs(kernel)
         place = kernel.ofm.region, kernel.ofm.bases[0], kernel.ofm.shape
         match = None if is_copy(kernel) else self._compare(number, values, kernel)

@@ -2,8 +2,8 @@
 
 from math import prod
 
-from workers.pipeline.execute.program import Program
-from workers.pipeline.formats.tflite.graph import Model
+from workers.pipeline.graph.model import Model
+from workers.pipeline.image import Image
 
 # Microseconds for one input, fitted to the public models. The budget is a tenth of what the `vela` command
 # takes to start, and gives a model of a few small layers every kind of input.
@@ -15,10 +15,10 @@ _FEWEST_WITH_STATE = 3  # the first input meets only the initial state
 MOST_WHEN_IN_DOUBT = 12  # while the inputs have shown nothing about some layer
 
 
-def affordable_inputs(program: Program, source: Model) -> int:
-    operators = [*program.model.operators(), *source.operators()]
-    elements = sum(prod(kernel.shape) for kernel in program.kernels)
+def affordable_inputs(image: Image, source: Model) -> int:
+    operators = [*image.model.operators(), *source.operators()]
+    elements = sum(prod(kernel.shape) for kernel in image.kernels)
     elements += sum(tensor.size for operator in source.operators() for tensor in operator.outputs)
-    cost = _PER_KERNEL * len(program.kernels) + _PER_OPERATOR * len(operators) + _PER_ELEMENT * elements
+    cost = _PER_KERNEL * len(image.kernels) + _PER_OPERATOR * len(operators) + _PER_ELEMENT * elements
     has_state = any(tensor.is_variable or tensor.dtype == "resource" for tensor in source.tensors())
     return max(min(int(_BUDGET // cost), _MOST_INPUTS), _FEWEST_WITH_STATE if has_state else 1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from workers.pipeline.execute.recurrent import LSTM
 from workers.pipeline.execute.samples import Array
-from workers.pipeline.formats.tflite.graph import Operator, Tensor
+from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.verify.layers import WEIGHTED, Layers
 
 FEWEST_TELLING_VALUES = 8

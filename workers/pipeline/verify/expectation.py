@@ -7,8 +7,8 @@ from itertools import count
 from workers.pipeline.execute.device import SourceDevice
 from workers.pipeline.execute.reference import CannotRunError
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, convert, searching_sample
-from workers.pipeline.formats.tflite.graph import Tensor
 from workers.pipeline.formats.tflite.source import load_source
+from workers.pipeline.graph.model import Tensor
 from workers.pipeline.verify.layers import Layers
 
 _KEPT_BYTES = 192 << 20  # over all models: several MobileNets, or hundreds of a repair's small pieces

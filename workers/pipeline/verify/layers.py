@@ -3,8 +3,8 @@
 import numpy as np
 
 from workers.pipeline.execute.samples import Array
-from workers.pipeline.formats.tflite.flow import live_operators, producers
-from workers.pipeline.formats.tflite.graph import Operator, Subgraph, Tensor
+from workers.pipeline.graph.flow import live_operators, producers
+from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 
 WEIGHTED = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"}
 MOVES = {

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from workers.pipeline.execute.arena import ALIASING_OPERATORS
 from workers.pipeline.execute.cpu import stand_in
 from workers.pipeline.execute.device import Device, Watcher
-from workers.pipeline.execute.program import Program
 from workers.pipeline.execute.samples import Array, TensorSpec, extreme_samples, random_sample
-from workers.pipeline.formats.tflite.graph import Operator, Tensor
+from workers.pipeline.graph.model import Operator, Tensor
+from workers.pipeline.image import Image
 
 
 class Exposed(NamedTuple):
@@ -28,8 +28,8 @@ Boundary = dict[Exposed, list[bytes]]
 
 
 class Rehearsal(Device):
-    def __init__(self, program: Program) -> None:
-        super().__init__(program)
+    def __init__(self, image: Image) -> None:
+        super().__init__(image)
         self._boundary: Boundary = {}
 
     def rehearse(self, watcher: Watcher) -> Boundary:
@@ -39,12 +39,12 @@ class Rehearsal(Device):
         """
         self._boundary = defaultdict(list)
         first = not self.invocations
-        for number, graph in enumerate(self.program.model.subgraphs):
+        for number, graph in enumerate(self.image.model.subgraphs):
             specs = [TensorSpec.of(tensor) for tensor in graph.inputs]
             self.invoke(random_sample(specs, number) if first else extreme_samples(specs)[0], watcher, number)
             for position, tensor in enumerate(graph.outputs):
                 self._record("the output", tensor, (number, position))
-        for tensor in self.program.model.tensors():
+        for tensor in self.image.model.tensors():
             if tensor.is_variable:
                 self._record("the state", tensor, ())
         return self._boundary

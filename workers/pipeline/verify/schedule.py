@@ -10,10 +10,12 @@ import numpy as np
 
 from farm.spec.build import Check
 from farm.spec.errors import ModelError
+from workers.npu.copies import is_copy
 from workers.npu.errors import NpuError
 from workers.pipeline.execute.device import Device, Watcher
-from workers.pipeline.execute.program import check_from_error, is_copy, load_program
 from workers.pipeline.execute.samples import Array
+from workers.pipeline.image import Image
+from workers.pipeline.verify.errors import check_from_error
 from workers.pipeline.verify.finder import Finder, Hints
 from workers.pipeline.verify.rehearsal import Boundary, Rehearsal
 
@@ -32,14 +34,14 @@ class _DiffersError(Exception):
     """The message says where."""
 
 
-def check_schedule(lowering: bytes, file: bytes, origins: Sequence[Origin] | None = None) -> Check:
-    """`origins` has an entry for each kernel of `file`. Without it, kernels are known by their values."""
+def check_schedule(lowering: Image, image: Image, origins: Sequence[Origin] | None = None) -> Check:
+    """`origins` has an entry for each kernel of `image`. Without it, kernels are known by their values."""
     try:
         traces = _traces(lowering)
     except (NpuError, ModelError) as error:
         return Check("skipped", f"Vela's lowering cannot be simulated. {check_from_error(error).reason}")
     try:
-        device, hints = Rehearsal(load_program(file)), Hints()
+        device, hints = Rehearsal(image), Hints()
         for trace in traces:
             watcher = _ByValue(trace, device, hints) if origins is None else _ByOrigin(trace, device, origins)
             boundary = device.rehearse(watcher)
@@ -53,7 +55,7 @@ def check_schedule(lowering: bytes, file: bytes, origins: Sequence[Origin] | Non
         return Check("fail", check_from_error(error).reason) if is_in_kernel else check_from_error(error)
     return Check(
         "pass",
-        f"All {len(device.program.kernels):,} kernels, the outputs and the state equal Vela's lowering, "
+        f"All {len(device.image.kernels):,} kernels, the outputs and the state equal Vela's lowering, "
         f"over {INVOCATIONS} invocations in the simulator.",
     )
 
@@ -63,7 +65,7 @@ class _Trace(Watcher):
 
     def __init__(self, device: Rehearsal) -> None:
         self._device = device
-        self.kernels = device.program.kernels
+        self.kernels = device.image.kernels
         self.outputs: dict[int, Array] = {}  # by kernel
         self.parameters: dict[int, list[Array]] = {}  # of the first invocation only
         self._is_first = not device.invocations
@@ -76,8 +78,8 @@ class _Trace(Watcher):
 
 
 @lru_cache(maxsize=1)  # it serves every candidate of a tune
-def _traces(lowering: bytes) -> list[_Trace]:
-    device = Rehearsal(load_program(lowering))
+def _traces(lowering: Image) -> list[_Trace]:
+    device = Rehearsal(lowering)
     return [_Trace(device) for _ in range(INVOCATIONS)]
 
 
@@ -125,7 +127,7 @@ class _Follower(Watcher, ABC):
 class _ByOrigin(_Follower):
     def __init__(self, trace: _Trace, device: Device, origins: Sequence[Origin]) -> None:
         super().__init__(trace, device)
-        if len(origins) != (kernels := len(device.program.kernels)):
+        if len(origins) != (kernels := len(device.image.kernels)):
             raise _DiffersError(f"it has {kernels:,} kernels, and origins for {len(origins):,}")
         self._origins = origins
         self._covered = {
@@ -156,7 +158,7 @@ class _ByValue(_Follower):
     def _match(self, number: int, values: Array) -> list[Origin] | None:
         match = self._finder.find(number, values, lambda match: match.is_exact)
         if match is None or not match.agrees:
-            return None if is_copy(self._device.program.kernels[number]) else []
+            return None if is_copy(self._device.image.kernels[number]) else []
         return [Origin(place.tensor, place.row, place.channel) for place in match.places]
 
     def _is_covered(self, number: int) -> bool:

@@ -6,58 +6,58 @@ from farm.spec.build import Check
 from farm.spec.errors import ModelError
 from farm.spec.verdict import Verdict, VerifyOptions
 from workers.npu.errors import NpuError
-from workers.pipeline.execute.program import Program, check_from_error, load_model, load_program
 from workers.pipeline.execute.samples import Sample, TensorSpec, searching_sample, seeded_samples
 from workers.pipeline.execute.user_samples import read_samples
-from workers.pipeline.formats.tflite.compiled import is_npu
-from workers.pipeline.formats.tflite.graph import Subgraph, Tensor
+from workers.pipeline.graph.model import Subgraph, Tensor
+from workers.pipeline.image import Image
 from workers.pipeline.verify.budget import MOST_WHEN_IN_DOUBT, affordable_inputs
+from workers.pipeline.verify.errors import check_from_error
 from workers.pipeline.verify.expectation import Expectation, Expectations, Specs
 from workers.pipeline.verify.hazards import check_hazards
-from workers.pipeline.verify.trial import Trial
+from workers.pipeline.verify.side_by_side import SideBySide
 
 _DEFAULTS = VerifyOptions()
 _expectations = Expectations()
 
 
-def quick_verify(file: bytes, source: bytes, accelerator: str) -> Verdict:
+def quick_verify(image: Image, source: bytes, accelerator: str) -> Verdict:
     """The check that every build gets. Its verdict does not depend on whether tflite-micro is installed."""
-    specs = _input_specs(file)
+    specs = _input_specs(image)
     expectation = _expectations.take(source, specs)
 
-    def run(program: Program, hazards: Check) -> Verdict:
-        trial = Trial(program, expectation, hazards, thorough=False)
+    def run(hazards: Check) -> Verdict:
+        trial = SideBySide(image, expectation, hazards, thorough=False)
         cases = expectation.searching_cases(specs)
-        return trial.run(next(cases) for _ in _turns(trial, affordable_inputs(program, expectation.model)))
+        return trial.run(next(cases) for _ in _turns(trial, affordable_inputs(image, expectation.model)))
 
-    verdict = _judge(file, expectation, accelerator, run)
+    verdict = _judge(image, expectation, accelerator, run)
     _expectations.put(source, specs, expectation)
     return verdict
 
 
 def verify(
-    file: bytes, source: bytes, options: VerifyOptions = _DEFAULTS, samples: Sequence[tuple[str, bytes]] = ()
+    image: Image, source: bytes, options: VerifyOptions = _DEFAULTS, samples: Sequence[tuple[str, bytes]] = ()
 ) -> Verdict:
     """The thorough check. `samples` are the names and contents of the user's .npy or .npz files."""
     expectation = Expectation(source, with_micro=True)
-    specs = _input_specs(file)
+    specs = _input_specs(image)
 
-    def inputs(trial: Trial, program: Program) -> Iterator[Sample]:
+    def inputs(trial: SideBySide) -> Iterator[Sample]:
         if samples:
             yield from read_samples(samples, expectation.model.main.inputs, specs)
             return
         yield from seeded_samples(specs, options.random_inputs, options.seed)
-        for turn in _turns(trial, affordable_inputs(program, expectation.model)):
+        for turn in _turns(trial, affordable_inputs(image, expectation.model)):
             yield searching_sample(specs, turn)
 
-    def run(program: Program, hazards: Check) -> Verdict:
-        trial = Trial(program, expectation, hazards, thorough=True)
-        return trial.run(expectation.case(sample, specs) for sample in inputs(trial, program))
+    def run(hazards: Check) -> Verdict:
+        trial = SideBySide(image, expectation, hazards, thorough=True)
+        return trial.run(expectation.case(sample, specs) for sample in inputs(trial))
 
-    return _judge(file, expectation, options.accelerator, run)
+    return _judge(image, expectation, options.accelerator, run)
 
 
-def _turns(trial: Trial, affordable: int) -> Iterator[int]:
+def _turns(trial: SideBySide, affordable: int) -> Iterator[int]:
     """Numbers for the inputs that the budget allows, and for more while some layer is in doubt."""
     turn = 0
     while turn < affordable or (turn < MOST_WHEN_IN_DOUBT and not trial.is_conclusive):
@@ -66,22 +66,20 @@ def _turns(trial: Trial, affordable: int) -> Iterator[int]:
 
 
 def _judge(
-    file: bytes, expectation: Expectation, accelerator: str | None, run: Callable[[Program, Check], Verdict]
+    image: Image, expectation: Expectation, accelerator: str | None, run: Callable[[Check], Verdict]
 ) -> Verdict:
-    hazards = check_hazards(file, accelerator)
-    if problem := _interface_problem(load_model(file).main, expectation.model.main):
+    hazards = check_hazards(image, accelerator)
+    if problem := _interface_problem(image.model.main, expectation.model.main):
         return Verdict(hazards, Check("fail", f"The file was not compiled from this model: {problem}."))
     try:
-        return run(load_program(file), hazards)
+        return run(hazards)
     except (NpuError, ModelError) as error:
         return Verdict(hazards, check_from_error(error))
 
 
-def _input_specs(file: bytes) -> Specs:
-    if file[4:8] != b"TFL3":
-        raise ModelError("The file to verify is not a .tflite file. Give the one that the compiler wrote.")
-    model = load_model(file)
-    if not any(map(is_npu, model.operators())):
+def _input_specs(image: Image) -> Specs:
+    model = image.model
+    if not image.streams:
         raise ModelError("The file to verify has nothing for the NPU. Give the one that the compiler wrote.")
     return tuple(_input_spec(tensor, model.main) for tensor in model.main.inputs)
 

@@ -4,12 +4,9 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from farm.spec.build import Footprint
 from farm.spec.errors import ModelError
-from farm.spec.target import Target
 from workers.npu.payload import Payload, unpack_payload
-from workers.pipeline.formats.tflite.graph import Model, Operator, Tensor
-from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.graph.model import Model, Operator, Tensor
 
 ETHOS_U = "ethos-u"
 ARENA_PLAN = "OfflineMemoryAllocation"
@@ -79,20 +76,3 @@ def set_arena_offsets(model: Model, offsets: Mapping[Tensor, int]) -> None:
     words = [offsets.get(tensor, UNPLANNED) for tensor in model.tensors()]
     header = _PLAN_HEADER.pack(0, len(model.subgraphs), len(words))
     model.metadata[ARENA_PLAN] = header + struct.pack(f"<{len(words)}i", *words)
-
-
-def footprint(file: bytes, target: Target) -> Footprint:
-    return footprint_of(read_model(file), target)
-
-
-def footprint_of(model: Model, target: Target) -> Footprint:
-    offsets = arena_offsets(model)
-    outside = caches(model)
-    in_arena = [tensor for tensor in model.tensors() if not tensor.is_constant and tensor not in outside]
-    planned = max((offsets[tensor] + tensor.nbytes for tensor in in_arena if tensor in offsets), default=0)
-    arena = planned + sum(tensor.nbytes for tensor in in_arena if tensor not in offsets)
-    fast_scratch = max((tensor.nbytes for tensor in outside), default=0)
-    buffers = {id(tensor.data): len(tensor.data) for tensor in model.tensors() if tensor.data is not None}
-    flash = sum(buffers.values())
-    sizes = ((target.arena_port, arena), (target.cache_port, fast_scratch), (target.const_port, flash))
-    return Footprint(arena, fast_scratch, sum(size for port, size in sizes if target.is_sram(port)), flash)

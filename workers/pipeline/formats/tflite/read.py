@@ -9,7 +9,9 @@ import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 
 from farm.spec.errors import ModelError
-from workers.pipeline.formats.tflite.graph import (
+from workers.pipeline.formats.tflite.table import Table
+from workers.pipeline.graph.errors import damaged
+from workers.pipeline.graph.model import (
     ABSENT,
     Model,
     Operator,
@@ -18,7 +20,6 @@ from workers.pipeline.formats.tflite.graph import (
     Subgraph,
     Tensor,
 )
-from workers.pipeline.formats.tflite.table import Table
 
 MAX_SUBGRAPHS = 1_000
 MAX_OPERATORS = 50_000  # in one subgraph
@@ -52,10 +53,6 @@ _TENSOR_MAP = _fields("label tensor")
 
 _KINDS = _names(schema.BuiltinOperator)
 _DTYPES = {code: name.lower() for code, name in _names(schema.TensorType).items()}
-
-
-def damaged(detail: str) -> ModelError:
-    return ModelError(f"The model file is truncated or damaged: {detail}. Copy or export it again.")
 
 
 def read_model(file: bytes) -> Model:

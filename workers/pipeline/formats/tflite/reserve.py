@@ -10,8 +10,8 @@ from flatbuffers import flexbuffers
 
 from workers.npu.rounding import round_up
 from workers.pipeline.formats.tflite.compiled import is_npu, npu_operators
-from workers.pipeline.formats.tflite.graph import Model, Operator, Tensor
 from workers.pipeline.formats.tflite.write import ALIGNMENT
+from workers.pipeline.graph.model import Model, Operator, Tensor
 
 MIN_RESERVE = 2048
 _ALLOCATOR_BYTES = 768

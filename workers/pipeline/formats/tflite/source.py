@@ -7,9 +7,10 @@ from ai_edge_litert import schema_py_generated as schema
 from farm.spec.errors import ModelError
 from farm.spec.partition import MAX_MODEL_BYTES
 from workers.pipeline.formats.tflite.compiled import is_npu
-from workers.pipeline.formats.tflite.flow import called_subgraphs
-from workers.pipeline.formats.tflite.graph import Model, Subgraph, Tensor
-from workers.pipeline.formats.tflite.read import damaged, read_model
+from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.graph.errors import damaged
+from workers.pipeline.graph.flow import called_subgraphs
+from workers.pipeline.graph.model import Model, Subgraph, Tensor
 
 MAX_RANK = 8
 MAX_TENSOR_BYTES = 1 << 30

@@ -6,7 +6,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from workers.pipeline.formats.tflite.graph import ABSENT, Model, Operator, Signature, Subgraph, Tensor
+from workers.pipeline.graph.model import ABSENT, Model, Operator, Signature, Subgraph, Tensor
 
 ALIGNMENT = 16  # the Ethos-U driver needs this of command streams and constants
 _SCHEMA_VERSION = 3

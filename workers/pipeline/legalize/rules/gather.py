@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ai_edge_litert import schema_py_generated as schema
 
 from farm.spec.build import Shape
-from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.graph.model import Tensor
 from workers.pipeline.legalize.operands import axes_of, flat_indices, integers, operands, options_of, require
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule

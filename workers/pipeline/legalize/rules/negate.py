@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ai_edge_litert import schema_py_generated as schema
 
-from workers.pipeline.formats.tflite.graph import Quantization
+from workers.pipeline.graph.model import Quantization
 from workers.pipeline.legalize.operands import operands, quantization_of
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule

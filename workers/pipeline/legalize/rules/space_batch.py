@@ -7,7 +7,7 @@ evenly whatever the paddings say. That shifts a causal convolution.
 import math
 from collections.abc import Iterator
 
-from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.graph.model import Tensor
 from workers.pipeline.legalize.operands import MISFIT, integers, operands, require
 from workers.pipeline.legalize.recipe import Recipe, check_copies
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule

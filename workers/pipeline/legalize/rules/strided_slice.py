@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from workers.pipeline.formats.tflite.graph import Operator
+from workers.pipeline.graph.model import Operator
 from workers.pipeline.legalize.operands import MISFIT, integers, operands, options_of, require
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import DeclinedError, Piece, Rewrite, Rule

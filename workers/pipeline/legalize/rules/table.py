@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from workers.pipeline.execute.samples import Array
-from workers.pipeline.formats.tflite.flow import region
-from workers.pipeline.formats.tflite.graph import Operator, Quantization, Tensor
+from workers.pipeline.graph.flow import region
+from workers.pipeline.graph.model import Operator, Quantization, Tensor
 from workers.pipeline.legalize.exactness import every_value, run_region
 from workers.pipeline.legalize.operands import require
 from workers.pipeline.legalize.recipe import Recipe

@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from workers.pipeline.execute.samples import Array
-from workers.pipeline.formats.tflite.graph import Quantization, Tensor
+from workers.pipeline.graph.model import Quantization, Tensor
 from workers.pipeline.legalize.operands import (
     MISFIT,
     image_shape,

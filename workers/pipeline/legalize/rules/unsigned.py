@@ -5,7 +5,7 @@ Regor mixes signed constants into these operators, or transposes their input, wh
 
 from collections.abc import Iterator
 
-from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.graph.model import Tensor
 from workers.pipeline.legalize.recipe import Recipe, shifted
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 

@@ -3,15 +3,14 @@
 from farm.spec.errors import ModelError
 from farm.spec.export import Exported, IoTensor
 from workers.pipeline.execute.samples import Array, TensorSpec
-from workers.pipeline.formats.tflite.compiled import arena_offsets, caches, npu_operators
-from workers.pipeline.formats.tflite.graph import Model, Tensor
-from workers.pipeline.formats.tflite.read import read_model
-from workers.pipeline.formats.tflite.reserve import resource_sizes, runtime_bytes
-from workers.pipeline.self_test import make_self_test
+from workers.pipeline.export.self_test import make_self_test
+from workers.pipeline.formats.tflite.reserve import resource_sizes
+from workers.pipeline.graph.model import Tensor
+from workers.pipeline.image import Image
 
 
-def refuse_if_not_for_micro(file: bytes) -> None:
-    payloads = [npu.driver_payload for npu in npu_operators(read_model(file))]
+def refuse_if_not_for_micro(image: Image) -> None:
+    payloads = [stream.payload for stream in image.streams.values()]
     if any(payload.separate_io for payload in payloads):
         raise ModelError(
             "TensorFlow Lite Micro cannot run a build with --separate-io-regions: it would put the inputs, "
@@ -24,37 +23,36 @@ def refuse_if_not_for_micro(file: bytes) -> None:
         )
 
 
-def describe(file: bytes, self_test: bool) -> Exported:
-    model = read_model(file)
+def describe(image: Image, self_test: bool) -> Exported:
+    model = image.model
     inputs, outputs = map(_io, model.main.inputs), map(_io, model.main.outputs)
     if self_test:
-        test = make_self_test(file)
+        test = make_self_test(image)
         inputs = map(_io, model.main.inputs, test.inputs)
         outputs = map(_io, model.main.outputs, test.outputs, test.tolerances)
     return Exported(
         tuple(sorted({operator.custom_code or operator.kind for operator in model.operators()})),
         tuple(inputs),
         tuple(outputs),
-        runtime_bytes(model) + _kept_beside_cache(model),
+        image.container.runtime_bytes() + _kept_beside_cache(image),
         len(resource_sizes(model)),
-        _needs_full_plan(model),
+        _needs_full_plan(image),
     )
 
 
-def _kept_beside_cache(model: Model) -> int:
+def _kept_beside_cache(image: Image) -> int:
     """The bytes of unplanned tensors. The runtime lays the cache over planned ones, but not over these."""
-    offsets = arena_offsets(model)
-    unplanned = [tensor for tensor in model.tensors() if not tensor.is_constant and tensor not in offsets]
-    return sum(tensor.nbytes for tensor in unplanned) if caches(model) else 0
+    has_cache = any(stream.cache for stream in image.streams.values())
+    return has_cache * sum(tensor.nbytes for tensor in image.arena_tensors if tensor not in image.offsets)
 
 
-def _needs_full_plan(model: Model) -> bool:
+def _needs_full_plan(image: Image) -> bool:
     """Whether the model has a planned variable, or a later subgraph with tensors in the arena.
 
     Old runtimes put the first elsewhere, and give the second the offsets of the main graph's tensors.
     """
-    later = [tensor for graph in model.subgraphs[1:] for tensor in graph.tensors]
-    return any(tensor.is_variable for tensor in arena_offsets(model)) or any(
+    later = [tensor for graph in image.model.subgraphs[1:] for tensor in graph.tensors]
+    return any(tensor.is_variable for tensor in image.offsets) or any(
         tensor.nbytes and not tensor.is_constant for tensor in later
     )
 

@@ -13,10 +13,10 @@ from workers.npu.errors import NpuError
 from workers.pipeline.execute.device import Device
 from workers.pipeline.execute.micro_dense import is_integer_dense, micro_dense
 from workers.pipeline.execute.pitfalls import COMPARISONS
-from workers.pipeline.execute.program import Program, load_program
 from workers.pipeline.execute.recurrent import LSTM
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, random_sample
-from workers.pipeline.formats.tflite.graph import Operator, Tensor
+from workers.pipeline.graph.model import Operator, Tensor
+from workers.pipeline.image import Image
 
 _SEEDS = 4  # inputs to try, for one whose outputs vary
 # Each trial moves every doubtful value, where a real kernel moves a few. The margin covers unlucky trials.
@@ -46,14 +46,13 @@ class SelfTest(NamedTuple):
     tolerances: list[float]  # for each output, in its stored units
 
 
-def make_self_test(file: bytes) -> SelfTest:
-    program = load_program(file)
-    for operator in program.model.operators():
+def make_self_test(image: Image) -> SelfTest:
+    for operator in image.model.operators():
         if operator.kind in COMPARISONS and operator.inputs[0].dtype == "int16":
             raise _no_test(f"LiteRT's 16-bit {operator.kind} differs from a device's")
-    specs = [TensorSpec.of(tensor) for tensor in program.model.main.inputs]
+    specs = [TensorSpec.of(tensor) for tensor in image.model.main.inputs]
     for seed in range(_SEEDS):
-        test = _test_with(program, random_sample(specs, seed))
+        test = _test_with(image, random_sample(specs, seed))
         if any(map(_shows_faults, test.outputs, test.tolerances)):
             return test
     if any(test.tolerances):
@@ -61,11 +60,11 @@ def make_self_test(file: bytes) -> SelfTest:
     return test
 
 
-def _test_with(program: Program, sample: Sample) -> SelfTest:
-    board = _Board(program)
+def _test_with(image: Image, sample: Sample) -> SelfTest:
+    board = _Board(image)
     try:
         outputs = board.invoke(sample)
-        trials = [_Board(program, seed).invoke(sample) for seed in range(_TRIALS * board.has_doubts)]
+        trials = [_Board(image, seed).invoke(sample) for seed in range(_TRIALS * board.has_doubts)]
     except NpuError as error:
         raise _no_test(f"the simulator cannot run it: {error}") from None
     if missing := board.cpu.missing + board.cpu.approximated:
@@ -80,8 +79,8 @@ def _test_with(program: Program, sample: Sample) -> SelfTest:
 class _Board(Device):
     """A device with TensorFlow Lite Micro's kernels. With a seed, it jitters the doubtful results."""
 
-    def __init__(self, program: Program, seed: int | None = None) -> None:
-        super().__init__(program)
+    def __init__(self, image: Image, seed: int | None = None) -> None:
+        super().__init__(image)
         self.has_doubts = False
         self._has_doubtful_floats = False
         self._random = None if seed is None else np.random.default_rng(seed)

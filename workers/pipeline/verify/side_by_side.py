@@ -9,22 +9,23 @@ from farm.spec.errors import ModelError
 from farm.spec.verdict import Difference, Verdict
 from workers.npu.errors import NpuError
 from workers.pipeline.execute.device import Device, Watcher
-from workers.pipeline.execute.program import Program, check_from_error
 from workers.pipeline.execute.reference import CannotRunError
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, convert
-from workers.pipeline.formats.tflite.graph import Tensor
+from workers.pipeline.graph.model import Tensor
+from workers.pipeline.image import Image
 from workers.pipeline.verify.agreement import Comparison
+from workers.pipeline.verify.errors import check_from_error
 from workers.pipeline.verify.evidence import Evidence
 from workers.pipeline.verify.expectation import Case, Expectation
 from workers.pipeline.verify.finder import Hints
 
 
-class Trial:
-    def __init__(self, program: Program, expectation: Expectation, hazards: Check, thorough: bool) -> None:
+class SideBySide:
+    def __init__(self, image: Image, expectation: Expectation, hazards: Check, thorough: bool) -> None:
         """A thorough trial may use tflite-micro, and also measures what the layers' errors add up to."""
         self._layers, self._reference = expectation.layers, expectation.device.cpu
-        self._corrected = Device(program, thorough)  # gets the reference's values after each layer
-        self._plain = Device(program) if thorough else None
+        self._corrected = Device(image, thorough)  # gets the reference's values after each layer
+        self._plain = Device(image) if thorough else None
         self._plain_backlog: list[Sample] = []
         self._hints: Hints = {}
         self._evidence = Evidence(self._layers, lambda: self._reference.missing)
@@ -100,7 +101,7 @@ class Trial:
         )
 
     def _outputs(self, device: Device, sample: Sample, watcher: Watcher | None = None) -> list[Array]:
-        tensors = zip(device.program.model.main.outputs, self._layers.graph.outputs, strict=True)
+        tensors = zip(device.image.model.main.outputs, self._layers.graph.outputs, strict=True)
         return [
             convert(values, TensorSpec.of(ours), TensorSpec.of(theirs))
             for values, (ours, theirs) in zip(device.invoke(sample, watcher), tensors, strict=True)

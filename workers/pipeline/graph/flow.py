@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
-from workers.pipeline.formats.tflite.graph import Model, Operator, Subgraph, Tensor
-from workers.pipeline.formats.tflite.read import damaged
+from workers.pipeline.graph.errors import damaged
+from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
 
 _SUBGRAPH_OPTIONS = {
     "CALL_ONCE": ("initSubgraphIndex",),

@@ -1,4 +1,4 @@
-"""A TFLite model as plain objects. Operators hold their tensors, so an edit never renumbers anything."""
+"""A model as plain objects. Operators hold their tensors, so an edit never renumbers anything."""
 
 import math
 from collections.abc import Iterator

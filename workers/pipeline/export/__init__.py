@@ -1,0 +1,1 @@
+"""What firmware needs to know about a compiled file, and values to test it with."""

@@ -1,0 +1,1 @@
+"""A network as plain objects, in no container. Operators go by their TFLite names."""

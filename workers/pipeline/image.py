@@ -1,0 +1,125 @@
+"""A compiled network in no container: command streams, the host's steps between them, and their memory."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from typing import Protocol
+
+from farm.spec.build import Footprint
+from farm.spec.target import Target
+from workers.npu.commands import Command, Kernel
+from workers.npu.decode import decode
+from workers.npu.payload import Payload, unpack_payload
+from workers.pipeline.graph.model import Model, Operator, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """One call of the NPU's driver, and the regions that its commands address."""
+
+    driver_data: bytes | memoryview
+    constants: bytes | memoryview
+    scratch: Tensor  # the stream's window on the arena, which takes in its operands
+    cache: Tensor | None  # only where the cache is a memory of its own
+
+    @cached_property
+    def payload(self) -> Payload:
+        """Raises `NpuError` if the driver's data is corrupt, as `commands` does."""
+        return unpack_payload(bytes(self.driver_data))
+
+    @cached_property
+    def commands(self) -> list[Command]:
+        return decode(self.payload.commands, self.payload.accelerator)
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        return [command for command in self.commands if isinstance(command, Kernel)]
+
+
+class Container(Protocol):
+    """The file that an Image was read from. Only `formats` knows what is in it."""
+
+    @property
+    def flash_bytes(self) -> int:
+        """The size of its commands and constants."""
+
+    def runtime_bytes(self) -> int:
+        """What its runtime needs in the arena beside the tensors."""
+
+    def faults(self) -> list[str]:
+        """A sentence for each thing in it that its runtime or the driver would trip over."""
+
+    def write(self, image: "Image") -> bytes:
+        """The same file, with the streams and the offsets of an Image made from the one that it gave."""
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """It is shared, so nothing in it may be edited."""
+
+    model: Model  # each of its operators is a stream, or else a step of the host's
+    container: Container
+    streams: dict[Operator, Stream] = field(default_factory=dict)  # in the order of the model's operators
+    offsets: dict[Tensor, int] = field(default_factory=dict)  # in the arena; the runtime places the rest
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for stream in self.streams.values() for kernel in stream.kernels]
+
+    @cached_property
+    def first_kernels(self) -> dict[Operator, int]:
+        """Where each stream's kernels start in `kernels`."""
+        starts = accumulate((len(stream.kernels) for stream in self.streams.values()), initial=0)
+        return dict(zip(self.streams, starts, strict=False))
+
+    @property
+    def host_steps(self) -> list[Operator]:
+        return [operator for operator in self.model.operators() if operator not in self.streams]
+
+    @property
+    def separate_io(self) -> bool:
+        return any(stream.payload.separate_io for stream in self.streams.values())
+
+    @property
+    def arena_tensors(self) -> list[Tensor]:
+        """All that takes room in the arena, whether or not it has an offset."""
+        scratches = (stream.scratch for stream in self.streams.values())
+        return [each for each in dict.fromkeys([*self.model.tensors(), *scratches]) if not each.is_constant]
+
+    @cached_property
+    def completed(self) -> dict[Operator, list[Tensor]]:
+        """For each stream, the outputs that must be whole when it ends.
+
+        Vela 3 hands a half-filled concatenation to the stream that fills the rest as one of its inputs.
+        """
+        last_writers = {
+            tensor: operator for operator in self.model.operators() for tensor in operator.outputs
+        }
+        exposed = last_writers.keys() - {tensor for operator in self.streams for tensor in operator.inputs}
+        exposed |= {tensor for operator in self.host_steps for tensor in operator.inputs}
+        exposed |= {tensor for graph in self.model.subgraphs for tensor in graph.outputs}
+        return {
+            operator: [
+                each
+                for each in operator.outputs
+                if last_writers[each] is operator and each in exposed and not each.is_constant
+            ]
+            for operator in self.streams
+        }
+
+    @cached_property
+    def handed_on(self) -> set[Tensor]:
+        """The tensors that pass from stream to stream, and that no one of them has to write in full."""
+        written = {
+            tensor for operator in self.streams for tensor in operator.outputs if not tensor.is_variable
+        }
+        return written.difference(*self.completed.values())
+
+    def footprint(self, target: Target) -> Footprint:
+        tensors, offsets = self.arena_tensors, self.offsets
+        planned = max((offsets[each] + each.nbytes for each in tensors if each in offsets), default=0)
+        arena = planned + sum(each.nbytes for each in tensors if each not in offsets)
+        cache = max((stream.cache.nbytes for stream in self.streams.values() if stream.cache), default=0)
+        flash = self.container.flash_bytes
+        sizes = ((target.arena_port, arena), (target.cache_port, cache), (target.const_port, flash))
+        return Footprint(arena, cache, sum(size for port, size in sizes if target.is_sram(port)), flash)
