@@ -18,7 +18,7 @@ from workers.npu.rounding import ceil_divide
 from workers.npu.workload import input_block_depth
 
 _Interval = tuple[int, int]
-_Job = tuple[_Interval, _Interval, _Interval]  # rows, columns, channels
+_JobRanges = tuple[_Interval, _Interval, _Interval]  # rows, columns, channels
 
 
 class Backing(NamedTuple):
@@ -99,7 +99,7 @@ def _steps(size: int, step: int) -> list[_Interval]:
     return [(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def _jobs(axes: Sequence[list[_Interval]], count: int) -> list[_Job]:
+def _jobs(axes: Sequence[list[_Interval]], count: int) -> list[_JobRanges]:
     return list(islice(product(axes[0][:count], axes[1][:count], axes[2][:count]), count))
 
 
@@ -125,7 +125,7 @@ def _true_windows(reader: _JobInputs) -> list[list[_Interval]]:
     ]
 
 
-def _boxes_meet(first: FeatureMap, first_box: _Job, second: FeatureMap, second_box: _Job) -> bool:
+def _boxes_meet(first: FeatureMap, first_box: _JobRanges, second: FeatureMap, second_box: _JobRanges) -> bool:
     """Whether boxes in two feature maps of one layout share a byte."""
     if first.bricked:
         strides = (first.stride_y, first.stride_c, first.stride_x)
@@ -138,7 +138,7 @@ def _boxes_meet(first: FeatureMap, first_box: _Job, second: FeatureMap, second_b
     )
 
 
-def _pieces(feature_map: FeatureMap, box: _Job) -> list[tuple[int, tuple[int, ...]]]:
+def _pieces(feature_map: FeatureMap, box: _JobRanges) -> list[tuple[int, tuple[int, ...]]]:
     """The address and extents of the box in each tile. Bricks count whole."""
     (top, bottom), (left, right), (front, back) = box
     if feature_map.bricked:

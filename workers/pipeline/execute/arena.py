@@ -9,7 +9,7 @@ from farm.spec.errors import ModelError
 from workers.npu.commands import ARENA, CACHE, CONSTANTS, INPUTS, OUTPUTS
 from workers.npu.hazards.access import Bytes
 from workers.npu.hazards.layout import ALIGNMENT
-from workers.pipeline.execute.samples import Array
+from workers.npu.memory import Array
 from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.image import Image, Stream
 

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from workers.npu.memory import Array
 from workers.pipeline.execute.in_float import InFloat
 from workers.pipeline.execute.pitfalls import invoke_safely
 from workers.pipeline.execute.recurrent import LSTM, Lstm, Svdf
 from workers.pipeline.execute.reference import CannotRunError, MicroReference, Reference, fed_inputs
-from workers.pipeline.execute.samples import Array, Sample, TensorSpec, random_sample
+from workers.pipeline.execute.samples import Sample, TensorSpec, random_sample
 from workers.pipeline.graph.model import Operator, Tensor
 
 CpuKernel = Reference | MicroReference | InFloat | Lstm | Svdf

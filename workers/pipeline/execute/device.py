@@ -5,13 +5,13 @@ import numpy as np
 from workers.npu.accelerators import Accelerator
 from workers.npu.commands import FeatureMap
 from workers.npu.errors import NpuError
-from workers.npu.memory import Regions, read_feature_map
+from workers.npu.memory import Array, Regions, read_feature_map
 from workers.npu.simulator import simulate
 from workers.npu.weights.codec import WeightReader
 from workers.pipeline.execute.arena import Arena
 from workers.pipeline.execute.cpu import CpuKernels, stand_in
 from workers.pipeline.execute.reference import CannotRunError, fed_inputs
-from workers.pipeline.execute.samples import Array, Sample, initial_state
+from workers.pipeline.execute.samples import Sample, initial_state
 from workers.pipeline.formats.tflite.package import image_of
 from workers.pipeline.graph.flow import called_subgraphs
 from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor

@@ -2,7 +2,7 @@
 
 import math
 
-from workers.pipeline.execute.samples import Array
+from workers.npu.memory import Array
 
 
 def _multiplier(scale: float) -> tuple[int, int]:

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from workers.npu.memory import Array
 from workers.pipeline.execute.reference import CannotRunError, Reference, fed_inputs
-from workers.pipeline.execute.samples import Array, Sample, TensorSpec, convert
+from workers.pipeline.execute.samples import Sample, TensorSpec, convert
 from workers.pipeline.graph.model import Operator, Tensor
 
 

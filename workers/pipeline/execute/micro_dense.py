@@ -3,8 +3,9 @@
 import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activation
 
+from workers.npu.memory import Array
 from workers.pipeline.execute.fixed_point import scaled, scaled_wide
-from workers.pipeline.execute.samples import Array, TensorSpec, convert
+from workers.pipeline.execute.samples import TensorSpec, convert
 from workers.pipeline.graph.model import ABSENT, Operator
 
 _CLAMPS = {

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workers.pipeline.execute.samples import Array, Sample, TensorSpec
+from workers.npu.memory import Array
+from workers.pipeline.execute.samples import Sample, TensorSpec
 from workers.pipeline.graph.model import Operator
 
 COMPARISONS = {"EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"}

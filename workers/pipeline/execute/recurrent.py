@@ -9,9 +9,10 @@ from functools import cache
 
 import numpy as np
 
+from workers.npu.memory import Array
 from workers.pipeline.execute.fixed_point import scaled, scaled_wide
 from workers.pipeline.execute.reference import CannotRunError, run_model
-from workers.pipeline.execute.samples import Array, Sample, TensorSpec, initial_state
+from workers.pipeline.execute.samples import Sample, TensorSpec, initial_state
 from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.graph.model import ABSENT, Model, Operator, Quantization, Subgraph, Tensor
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from farm.spec.errors import ModelError
+from workers.npu.memory import Array
 from workers.pipeline.execute.pitfalls import is_mishandled
-from workers.pipeline.execute.samples import Array, Sample
+from workers.pipeline.execute.samples import Sample
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from workers.npu.memory import Array
 from workers.pipeline.graph.model import Tensor
 
-Array = NDArray[Any]
 Sample = list[Array]  # one array for each input of a model
 
 _SEARCH_SEED = 0x5EA2C4  # apart from the small seeds that users and tests give

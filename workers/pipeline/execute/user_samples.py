@@ -8,7 +8,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from farm.spec.errors import UsageError
-from workers.pipeline.execute.samples import Array, Sample, TensorSpec, convert
+from workers.npu.memory import Array
+from workers.pipeline.execute.samples import Sample, TensorSpec, convert
 from workers.pipeline.graph.model import Tensor
 
 MAX_SAMPLES = 10_000

@@ -2,7 +2,8 @@
 
 from farm.spec.errors import ModelError
 from farm.spec.export import Exported, IoTensor
-from workers.pipeline.execute.samples import Array, TensorSpec
+from workers.npu.memory import Array
+from workers.pipeline.execute.samples import TensorSpec
 from workers.pipeline.export.self_test import make_self_test
 from workers.pipeline.formats.tflite.reserve import resource_sizes
 from workers.pipeline.graph.model import Tensor

@@ -10,11 +10,12 @@ import numpy as np
 
 from farm.spec.errors import ModelError
 from workers.npu.errors import NpuError
+from workers.npu.memory import Array
 from workers.pipeline.execute.device import Device
 from workers.pipeline.execute.micro_dense import is_integer_dense, micro_dense
 from workers.pipeline.execute.pitfalls import COMPARISONS
 from workers.pipeline.execute.recurrent import LSTM
-from workers.pipeline.execute.samples import Array, Sample, TensorSpec, random_sample
+from workers.pipeline.execute.samples import Sample, TensorSpec, random_sample
 from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.image import Image
 

@@ -1,7 +1,8 @@
 """Pins a free batch size, then replaces SHAPE, and all that needs no input, by constants."""
 
+from workers.npu.memory import Array
 from workers.pipeline.execute.reference import CannotRunError
-from workers.pipeline.execute.samples import Array, TensorSpec, random_sample
+from workers.pipeline.execute.samples import TensorSpec, random_sample
 from workers.pipeline.graph.flow import live_operators, region
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.legalize.draft import Draft

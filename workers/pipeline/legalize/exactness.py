@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from workers.npu.memory import Array
 from workers.pipeline.execute.device import Device
 from workers.pipeline.execute.reference import run_model
-from workers.pipeline.execute.samples import Array, Sample, TensorSpec, extreme_samples, random_sample
+from workers.pipeline.execute.samples import Sample, TensorSpec, extreme_samples, random_sample
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.graph.model import Model, Subgraph, Tensor

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from farm.spec.build import Shape
-from workers.pipeline.execute.samples import Array
+from workers.npu.memory import Array
 from workers.pipeline.graph.model import ABSENT, Operator, Quantization, Tensor
 from workers.pipeline.legalize.rule import DeclinedError
 

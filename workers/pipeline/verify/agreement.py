@@ -9,9 +9,9 @@ from math import prod
 
 from workers.npu.commands import Kernel
 from workers.npu.copies import is_copy
+from workers.npu.memory import Array
 from workers.pipeline.execute.cpu import CpuKernels
 from workers.pipeline.execute.device import Device, Watcher
-from workers.pipeline.execute.samples import Array
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.verify.evidence import FEWEST_TELLING_VALUES
 from workers.pipeline.verify.finder import Finder, Hints, Match, distance, resembles

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
+from workers.npu.memory import Array
 from workers.pipeline.execute.recurrent import LSTM
-from workers.pipeline.execute.samples import Array
 from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.verify.layers import WEIGHTED, Layers
 

@@ -4,9 +4,10 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import count
 
+from workers.npu.memory import Array
 from workers.pipeline.execute.device import SourceDevice
 from workers.pipeline.execute.reference import CannotRunError
-from workers.pipeline.execute.samples import Array, Sample, TensorSpec, convert, searching_sample
+from workers.pipeline.execute.samples import Sample, TensorSpec, convert, searching_sample
 from workers.pipeline.formats.tflite.source import load_source
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.verify.layers import Layers

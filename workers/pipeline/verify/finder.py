@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.pipeline.execute.samples import Array
+from workers.npu.memory import Array
 
 _PROBED_COLUMNS = 8
 _MOST_PLACES = 64  # that are tried in one tensor

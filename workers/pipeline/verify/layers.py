@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workers.pipeline.execute.samples import Array
+from workers.npu.memory import Array
 from workers.pipeline.graph.flow import live_operators, producers
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 

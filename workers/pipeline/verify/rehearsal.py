@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from workers.npu.memory import Array
 from workers.pipeline.execute.arena import ALIASING_OPERATORS
 from workers.pipeline.execute.cpu import stand_in
 from workers.pipeline.execute.device import Device, Watcher
-from workers.pipeline.execute.samples import Array, TensorSpec, extreme_samples, random_sample
+from workers.pipeline.execute.samples import TensorSpec, extreme_samples, random_sample
 from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.image import Image
 

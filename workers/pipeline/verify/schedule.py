@@ -12,8 +12,8 @@ from farm.spec.build import Check
 from farm.spec.errors import ModelError
 from workers.npu.copies import is_copy
 from workers.npu.errors import NpuError
+from workers.npu.memory import Array
 from workers.pipeline.execute.device import Device, Watcher
-from workers.pipeline.execute.samples import Array
 from workers.pipeline.image import Image
 from workers.pipeline.verify.errors import check_from_error
 from workers.pipeline.verify.finder import Finder, Hints

@@ -8,9 +8,10 @@ from farm.spec.build import Check
 from farm.spec.errors import ModelError
 from farm.spec.verdict import Difference, Verdict
 from workers.npu.errors import NpuError
+from workers.npu.memory import Array
 from workers.pipeline.execute.device import Device, Watcher
 from workers.pipeline.execute.reference import CannotRunError
-from workers.pipeline.execute.samples import Array, Sample, TensorSpec, convert
+from workers.pipeline.execute.samples import Sample, TensorSpec, convert
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.image import Image
 from workers.pipeline.verify.agreement import Comparison

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from workers.npu.memory import Array
 from workers.pipeline.execute.cpu import CpuKernels
 from workers.pipeline.execute.recurrent import LSTM
 from workers.pipeline.execute.reference import CannotRunError, fed_inputs
-from workers.pipeline.execute.samples import Array
 from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.verify.finder import distance
 from workers.pipeline.verify.layers import Layers, is_exact

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from workers.pipeline.execute.samples import Array
+from workers.npu.memory import Array
 from workers.pipeline.graph.flow import region
 from workers.pipeline.graph.model import Operator, Quantization, Tensor
 from workers.pipeline.legalize.exactness import every_value, run_region

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from workers.pipeline.execute.samples import Array
+from workers.npu.memory import Array
 from workers.pipeline.graph.model import Quantization, Tensor
 from workers.pipeline.legalize.operands import (
     MISFIT,
