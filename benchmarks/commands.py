@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 FARM, VELA = (str(Path(sys.executable).with_name(name)) for name in ("farm", "vela"))
+# Left alone, numpy's BLAS starts a thread for each core in every process, which slows Vela most of all.
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 @contextmanager
@@ -21,7 +23,7 @@ def scratch() -> Iterator[Path]:
 
 def usage_of(command: Sequence[str], folder: Path) -> resource.struct_rusage | None:
     """Runs it quietly, with a local store in that folder. None if it fails."""
-    environment = os.environ | {"FARM_DB": "farm.db", "FARM_BROKER": ""}
+    environment = os.environ | ONE_THREAD | {"FARM_DB": "farm.db", "FARM_BROKER": ""}
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=quiet, stderr=quiet) as process:
         _, status, usage = os.wait4(process.pid, 0)

@@ -3,10 +3,12 @@
     python -m benchmarks.speed ZOO/models [--rows 1,2] [--repeats 3]
 
 Each figure is the median of its repeats, with the two sides taking turns. A cold run starts from no store at
-all. For the Celery row, the servers and two workers are already up, and have run no job.
+all. For the Celery row, the servers and two workers are already up, and have run no job. The farm
+checks every build, and Vela checks none. Both run with OPENBLAS_NUM_THREADS=1.
 """
 
 import argparse
+import os
 import resource
 import shlex
 import statistics
@@ -17,7 +19,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
-from benchmarks.commands import FARM, VELA, compile_sources, scratch
+from benchmarks.commands import FARM, ONE_THREAD, VELA, compile_sources, scratch
 from benchmarks.zoo import zoo_models
 from farm import Farm
 from tests.support.cluster import Cluster
@@ -90,6 +92,7 @@ def main() -> None:
         "--repeats", type=int, default=1, help="rows 5 to 7 are short, and get 7 times as many"
     )
     args = parser.parse_args()
+    os.environ.update(ONE_THREAD)  # for both sides, and for the workers
     compile_sources()
     every, clean = tuple(zoo_models(args.models)), tuple(zoo_models(args.models, stock_cpu_ops=""))
     large = tuple(zoo_models(args.models, name="coral_mobilenet_v2_224"))
@@ -102,7 +105,7 @@ def main() -> None:
         return timed([VELA, "--help"], Path()), timed([FARM, "--help"], Path())
 
     rows = [
-        (f"cold, {len(clean)} NPU-only x 3, local", 2.5, builds(local, clean, THREE)),
+        (f"cold, {len(clean)} NPU-only x 3, local", 1.2, builds(local, clean, THREE)),
         ("the same through Celery", 2, builds(through_celery, clean, THREE)),
         (f"cold, all {len(every)} x 3", 1.5, builds(local, every, THREE)),
         ("the same, unchanged", 30, builds(cached, every, THREE)),

@@ -2,12 +2,12 @@
 
     python -m benchmarks.verification ZOO/models [--target ethos-u55-128] [--only 'mlperf_*']
 
-Each build also goes through the schedule check against the lowering. Times are CPU seconds, with the
-process that decompresses weights, and start with empty weight caches.
+Each build also goes through the schedule check against the lowering. Times are this process's CPU
+seconds. The check of every build runs first, with empty caches, and `verify` after it.
 """
 
 import argparse
-import os
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
@@ -19,28 +19,27 @@ from workers.pipeline.ir.lift import LOWERING
 from workers.pipeline.vela.compilation import Compilation
 from workers.pipeline.vela.regor import run_regor
 from workers.pipeline.verify.schedule import check_schedule
-from workers.pipeline.verify.verdict import verify
+from workers.pipeline.verify.verdict import quick_verify, verify
 
 TARGETS = ("ethos-u55-128", "ethos-u65-512", "ethos-u85-256")
 
 
-def cpu_seconds() -> float:
-    return sum(os.times()[:4])
-
-
 def measure(path: Path, target: str, strategy: str) -> tuple[str, str]:
-    """The three results, and a line about the build."""
+    """The results, and a line about the build."""
     source = path.read_bytes()
     file = run_regor(source, builtin_target(target), VelaOptions(optimise=strategy)).file
-    start = cpu_seconds()
+    start = time.process_time()
+    quick = quick_verify(file, source, target)
+    middle = time.process_time()
     verdict = verify(file, source)
-    seconds = cpu_seconds() - start
+    quick_seconds, seconds = middle - start, time.process_time() - middle
     schedule = check_schedule(Compilation(source, builtin_target(target), LOWERING).file, file)
     checks = {"hazards": verdict.hazards, "reference": verdict.reference, "schedule": schedule}
+    checks["default"] = quick.reference
     line = (
         f"{path.stem:32} {target:14} {strategy:12} {verdict.layers_compared:4}/{verdict.layers:<4} layers, "
         f"error {verdict.layer_error:g} and {verdict.output_error:g}, "
-        f"{seconds:.2f} s for {verdict.samples} inputs"
+        f"{seconds:.2f} s for {verdict.samples} inputs, {quick_seconds:.2f} s for the default {quick.samples}"
     )
     line += "".join(
         f"\n    {name} {c.result}: {c.reason}" for name, c in checks.items() if c.result != "pass"

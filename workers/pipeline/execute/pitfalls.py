@@ -29,6 +29,10 @@ def is_mishandled(operator: Operator) -> bool:
     if kind in COMPARISONS:  # it ignores the scales of 16-bit operands, and aborts on others from 1 up
         differ = len({each.quantization for each in operator.inputs}) > 1
         return differ if dtype == "int16" else max(scales) >= 1
+    if kind == "NEG" and output:  # it negates the stored values, whatever they stand for
+        return TensorSpec.of(operator.inputs[0])[2:] != (output.scale, -output.zero_point)
+    if kind == "SQUARED_DIFFERENCE" and output:  # it aborts unless the last multiplier is below 1
+        return (2 * max(scales)) ** 2 >= output.scale * 2**14 and dtype == "int8"
     if kind in ("ADD", "SUB") and output:  # it aborts unless the last multiplier is below 1
         return 2 * max(scales) >= output.scale * 2 ** (15 if dtype == "int16" else 20)
     if kind == "SOFTMAX" and dtype in _BYTES:  # it aborts unless the first multiplier is above 1
@@ -44,6 +48,8 @@ def invoke_safely(operator: Operator, invoke: Callable[[Sample], list[Array]], s
         return [_softmax(operator, invoke, sample[0])]
     if operator.kind in ("RSQRT", "SQRT"):  # a negative number has no root, and counts as zero
         return invoke([np.maximum(sample[0], TensorSpec.of(operator.inputs[0]).zero_point)])
+    if operator.kind == "NEG" and operator.outputs[0].quantization:  # the lowest value would wrap around
+        return invoke([np.maximum(sample[0], np.iinfo(sample[0].dtype).min + 1)])
     if operator.kind == "DIV":  # a divisor of zero counts as one step
         zero = TensorSpec.of(operator.inputs[1]).zero_point
         beside = zero + 1 if zero < np.iinfo(sample[-1].dtype).max else zero - 1

@@ -81,7 +81,7 @@ class Lstm:
 
 
 class Svdf:
-    """As in TensorFlow Lite Micro, the only activation is the range of the output's type."""
+    """Its state saturates, where older releases of TensorFlow Lite Micro let a zero point wrap it around."""
 
     def __init__(self, operator: Operator) -> None:
         self._operator = operator

@@ -80,6 +80,7 @@ class Finder:
         self._whole: set[int] = set()
         self._covered: dict[int, Array] = {}  # of those that were found in pieces
         self._open: dict[np.dtype[np.generic], dict[int, None]] = defaultdict(dict)  # still worth searching
+        self._sequels: dict[int, list[Place]] = {}  # what follows the latest piece of each unfinished tensor
         self._doubtful: set[int] = set()
         self._channel_starts: dict[tuple[int, int], set[int]] = defaultdict(lambda: {0})
         self._misses: Counter[Hashable] = Counter()
@@ -136,6 +137,8 @@ class Finder:
         twins = self._by_content.get(_fingerprint(piece), [])
         if twins and not _is_plain(piece):
             yield [Place(index, depth, 0, 0) for index in twins]
+        if self._sequels and not _is_plain(piece):
+            yield [place for places in self._sequels.values() for place in places if self._fits(place, piece)]
         if self._misses[piece.shape, piece.dtype] >= _PATIENCE:
             return
         candidates = [(index, self._expected[index]) for index in self._open[piece.dtype]]
@@ -147,6 +150,12 @@ class Finder:
         yield [Place(index, depth, 0, 0) for index in twins] + self._probe(piece, views)
         reshaped = {(index, each) for index, values in candidates for each in (depth, *values.shape[-1:])}
         yield self._probe(piece, reshaped - views)
+
+    def _fits(self, place: Place, piece: Array) -> bool:
+        (height, width, depth), values = piece.shape, self._expected[place.tensor]
+        rows, rest = divmod(values.size, width * place.depth)
+        is_inside = not rest and place.row + height <= rows and place.channel + depth <= place.depth
+        return is_inside and values.dtype == piece.dtype
 
     def _probe(self, piece: Array, views: set[tuple[int, int]]) -> list[Place]:
         """The places that are about as near as any, in a few columns of two rows of the piece."""
@@ -206,6 +215,12 @@ class Finder:
                 self._misses.clear()
             if piece.size == values.size or self._is_filled_by(place, piece):
                 self._whole.add(place.tensor)
+                self._sequels.pop(place.tensor, None)
+            else:
+                self._sequels[place.tensor] = [
+                    place._replace(channel=place.channel + piece.shape[2]),
+                    place._replace(row=place.row + piece.shape[0], channel=0),
+                ]
             self._channel_starts[place.tensor, place.depth].add(place.channel + piece.shape[2])
             # After a tie or a near match, the kernel that really computes this window may be yet to come.
             if len(match.places) > 1 or not match.is_exact:
@@ -227,4 +242,6 @@ def _fingerprint(values: Array) -> Hashable:
 
 def _is_plain(piece: Array) -> bool:
     """Whether all pixels are alike, as in padding, so that it may well be a window of other tensors too."""
-    return piece.shape[0] * piece.shape[1] > 1 and bool((piece == piece[0, 0]).all())
+    return piece.shape[0] * piece.shape[1] > 1 and all(
+        (part == piece[0, 0]).all() for part in (piece[-1, -1], piece)
+    )
