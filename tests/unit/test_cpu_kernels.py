@@ -44,7 +44,7 @@ def lstm(rng, dtype, time_major):
 
 def svdf(rng):
     operands = [tensor((2, 10), 0.05, -7), weights(rng, (6, 10), 0.01), weights(rng, (6, 4), 0.01)]
-    operands += [weights(rng, (3,), 0.002, "int32"), tensor((2, 24), 0.8, 11, is_variable=True)]
+    operands += [weights(rng, (3,), 0.008, "int32"), tensor((2, 24), 0.8, 11, is_variable=True)]
     options = schema.SVDFOptionsT(2, schema.ActivationFunctionType.RELU)
     return Operator("SVDF", operands, [tensor((2, 3), 0.4, -20)], options)
 
