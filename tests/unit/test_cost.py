@@ -48,12 +48,13 @@ def test_full_blocks_keep_every_mac_busy_and_small_ones_do_not():
 
 def test_weights_are_read_again_for_each_spatial_block():
     (cost,) = kernel_costs([convolution(Shape(4, 8, 16), weight_region=0)], SYSTEM)
-    assert cost.port1 == cost.body == 8 * WEIGHT_BYTES
+    assert cost.port1 == 8 * WEIGHT_BYTES
+    assert cost.body == cost.port1 + 64  # the wait for the first of them
 
 
 def test_a_dma_hides_behind_a_kernel_unless_it_is_waited_for():
     kernel, dma = convolution(Shape(8, 8, 16)), Dma(0, DmaSide(0, 0), DmaSide(1, 1 << 20), 8000)
-    assert cycles(dma) == 8000 + 64 + START_CYCLES
+    assert cycles(dma) == 8000 + 64 + START_CYCLES["u55"]
     assert cycles(dma, kernel) == cycles(kernel)
     assert cycles(dma, Wait(0, True, 0), kernel) == cycles(dma) + cycles(kernel)
 

@@ -1,4 +1,4 @@
-"""A U55 or U65 kernel as the plain numbers that decide its buffers and its time.
+"""A kernel as the plain numbers that decide its buffers and its time.
 
 Any field may hold an array instead, so one formula serves one kernel, a whole stream, or every block config.
 """
@@ -64,6 +64,14 @@ class Workload(NamedTuple):
     least_step_cycles: Numbers  # the time to load a step's weights
     flattens: Numbers  # whether one-row outputs use a 1x4 micro-block instead of 2x2
     output_cycles: Numbers  # for each element
+    # The rest is U85's.
+    unit_height: Numbers = 0  # of the micro-block, where the kernel chooses it
+    unit_width: Numbers = 0
+    unit_depth: Numbers = 0
+    decoded_weights: Numbers = 0  # for each output channel, with the padding
+    fast_weights: Numbers = 0
+    input_share: Numbers = 1  # of the output's size, where a resize or a broadcast repeats the first input
+    operand_weights: Numbers = 0  # whether the second input holds the weights
 
 
 def workload_of(kernel: Kernel, accelerator: Accelerator) -> Workload:

@@ -1,1 +1,1 @@
-"""Estimated cycles of U55 and U65 command streams, by Arm's formulas. Nothing here is fitted or measured."""
+"""Estimated cycles of command streams, from Arm's figures for the hardware."""

@@ -1,19 +1,21 @@
 """The time that a kernel takes when it has the ports to itself."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from workers.npu.commands import BRICK, FeatureMap, Kernel
+from workers.npu.cost.channels import Traffic, channel_limits, port_cycles, read, write
 from workers.npu.cost.system import System
+from workers.npu.cost.u85 import chain_workload, chains_of, decoding_cycles, overflow
 from workers.npu.rounding import Numbers, ceil_divide, round_up
 from workers.npu.shram import input_block
 from workers.npu.workload import SUB_KERNEL, Block, Workload, stacked, workload_of
 
 _BLOCKS_IN_FLIGHT = 4
 _SCALE_BYTES = 10  # for each output channel
-_SCALE_BYTES_IN_FLIGHT = 256
 _LONGEST_NHWC_WRITE = 64
 
 
@@ -47,31 +49,41 @@ class Cost(NamedTuple):
     port1: Numbers
 
 
-class _Transfer(NamedTuple):
-    port: Numbers
-    cycles: Numbers  # that it keeps the port busy, over the whole kernel
-    latency: Numbers
+FREE = Cost(0, 0, 0, 0, 0, 0, 0, 0)
 
 
 def kernel_costs(kernels: Sequence[Kernel], system: System) -> list[Cost]:
+    """One for each kernel. A chain runs as one: its first kernel bears the cost, and the rest are free."""
     if not kernels:
         return []
+    chains = list(chains_of(kernels))
+    costs = estimate(
+        stacked([work_of(chain, system) for chain in chains]),
+        stacked([Block(*chain[0].block) for chain in chains]),
+        tuple(map(stacked, zip(*(_sites(chain, system) for chain in chains), strict=True))),
+        stacked([streams_of(chain[0], system) for chain in chains]),
+        system,
+    )
+    rows = zip(np.array(costs).T.tolist(), chains, strict=True)
+    return [cost for row, chain in rows for cost in (Cost(*row), *[FREE] * (len(chain) - 1))]
+
+
+def work_of(chain: Sequence[Kernel], system: System) -> Workload:
+    """Of one kernel, or of the kernels of a U85 chain."""
+    if system.accelerator.family == "u85":
+        return chain_workload(chain, system.accelerator)
+    return workload_of(chain[0], system.accelerator)
+
+
+def _sites(chain: Sequence[Kernel], system: System) -> tuple[Site, Site, Site]:
+    """Of several further inputs, the one behind the longest latency stands for all."""
 
     def site(feature_map: FeatureMap) -> Site:
         return Site(system.port_of(feature_map.region), feature_map.bricked, feature_map.stride_x)
 
-    costs = estimate(
-        stacked([workload_of(kernel, system.accelerator) for kernel in kernels]),
-        stacked([Block(*kernel.block) for kernel in kernels]),
-        (
-            stacked([site(kernel.ifm) for kernel in kernels]),
-            stacked([site(kernel.inputs[-1]) for kernel in kernels]),
-            stacked([site(kernel.ofm) for kernel in kernels]),
-        ),
-        stacked([streams_of(kernel, system) for kernel in kernels]),
-        system,
-    )
-    return [Cost(*row) for row in np.array(costs).T.tolist()]
+    first, *others = [each for kernel in chain for each in kernel.inputs] or [chain[0].ifm]
+    second = max(others, key=lambda each: system.bus_of(each.region).read_latency, default=first)
+    return site(first), site(second), site(chain[-1].ofm)
 
 
 def streams_of(kernel: Kernel, system: System) -> Streams:
@@ -82,9 +94,7 @@ def streams_of(kernel: Kernel, system: System) -> Streams:
     return Streams(*weights, *scales)
 
 
-def estimate(
-    work: Workload, block: Block, sites: tuple[Site, Site, Site], streams: Streams, system: System
-) -> Cost:
+def estimate(work: Workload, block: Block, sites: tuple[Site, ...], streams: Streams, system: System) -> Cost:
     """`sites` are those of the input, the second input and the output. All arguments broadcast."""
     shape = (work.height, work.width, work.depth)
     counts = Block(*map(ceil_divide, shape, block))
@@ -92,43 +102,36 @@ def estimate(
     blocks = tiles * counts.depth
     first = _read_input(work, block, counts, sites[0], system)
     second = _read_second_input(work, block, counts, sites[1], system)
-    write = _write_output(work, block, sites[2], system)
-    fetches = [
-        _Transfer(port, tiles * size / _bus(system, port).bandwidth, 0)
-        for size, port in (streams[:2], streams[2:])
-    ]
-    ports = [
-        sum(np.where(each.port == port, each.cycles, 0) for each in (first, second, write, *fetches))
-        for port in (0, 1)
-    ]
+    written = _write_output(work, block, sites[2], system)
+    limits = channel_limits(system.accelerator)
+    weight_limit = np.where(work.fast_weights, limits.fast_weights, limits.weights)
+    weights = read(tiles * streams.weight_bytes, np.inf, streams.weight_port, weight_limit, system)
+    scales = read(tiles * streams.scale_bytes, np.inf, streams.scale_port, limits.scales, system)
+    ports = [port_cycles(port, (first, second, weights, scales), written) for port in (0, 1)]
 
     macs = _mac_cycles(work, block, counts, system)
+    if system.accelerator.family == "u85":  # the other families' least step stands for their decoders
+        macs = np.maximum(macs, tiles * decoding_cycles(work, streams.weight_bytes, system.accelerator))
+        macs = macs * overflow(work, block, system.accelerator)
     bricked_lanes = (work.accumulator_size == 0) & (sites[2].bricked > 0)
     output = work.output_cycles * work.height * work.width * _channels(work.depth, bricked_lanes)
-    scale_waits = _SCALE_BYTES * work.depth * tiles / _SCALE_BYTES_IN_FLIGHT
-    output = np.maximum(
-        output, work.has_weights * scale_waits * _bus(system, streams.scale_port).read_latency
+    scale_waits = work.has_weights * _SCALE_BYTES * work.depth * tiles / limits.scales
+    output = np.maximum(output, scale_waits * scales.latency)
+
+    # Blocks pass through three stages. Without MACs, both inputs come through one channel.
+    fetching = np.where(
+        work.accumulator_size, np.maximum(first.cycles, second.cycles), first.cycles + second.cycles
     )
-
-    fetch = np.maximum(*(each.latency + each.cycles / blocks for each in (first, second)))
-    store = write.latency + write.cycles / blocks
-    in_flight = (blocks * (fetch + store) + macs + output) / _BLOCKS_IN_FLIGHT
-    body = np.maximum.reduce(np.broadcast_arrays(macs, output, in_flight, *ports))
+    summing = np.maximum(macs, weights.cycles)
+    storing = np.maximum(output, written.cycles)
+    latency = np.maximum(first.latency, second.latency)
+    paths = blocks * (latency + written.latency) + fetching + macs + output + written.cycles
+    body = reduce(np.maximum, (fetching, summing, storing, paths / _BLOCKS_IN_FLIGHT, *ports))
+    body = body + work.has_weights * weights.latency
     jobs = np.where(work.input_block_depth, ceil_divide(work.input_depth, work.input_block_depth + 1e-9), 1)
-    head = np.maximum(first.latency + first.cycles / blocks / jobs, second.latency + second.cycles / blocks)
-    tail = np.minimum(macs, output) / blocks + store
+    head = latency + np.minimum(fetching, summing) / blocks / jobs
+    tail = written.latency + np.minimum(np.maximum(fetching, summing), storing) / blocks
     return Cost(*np.broadcast_arrays(body, head, tail, body / blocks, macs, output, *ports))
-
-
-class _Buses(NamedTuple):
-    bandwidth: Numbers
-    burst: Numbers
-    read_latency: Numbers
-    write_latency: Numbers
-
-
-def _bus(system: System, port: Numbers) -> _Buses:
-    return _Buses(*np.array(system.ports).T[:, np.asarray(port, int)])
 
 
 def _channels(depth: Numbers, bricked: Numbers) -> Numbers:
@@ -136,8 +139,13 @@ def _channels(depth: Numbers, bricked: Numbers) -> Numbers:
 
 
 def _mac_cycles(work: Workload, block: Block, counts: Block, system: System) -> Numbers:
-    unit_height, unit_width, unit_depth = system.accelerator.micro_block
-    unit_columns = np.where((work.flattens > 0) & (work.height == 1), unit_height * unit_width, unit_width)
+    if system.accelerator.family == "u85":
+        unit_height, unit_columns, unit_depth = work.unit_height, work.unit_width, work.unit_depth
+    else:
+        unit_height, unit_width, unit_depth = system.accelerator.micro_block
+        unit_columns = np.where(
+            (work.flattens > 0) & (work.height == 1), unit_height * unit_width, unit_width
+        )
 
     def extents(size: Numbers, step: Numbers, count: Numbers, unit: Numbers) -> list[tuple[Numbers, Numbers]]:
         """How many blocks have how many micro-blocks, along one axis: the whole ones, then the last."""
@@ -148,10 +156,11 @@ def _mac_cycles(work: Workload, block: Block, counts: Block, system: System) -> 
         for down, height in extents(work.height, block.height, counts.height, unit_height)
         for across, width in extents(work.width, block.width, counts.width, unit_columns)
     )
-    return step * work.mac_steps * ceil_divide(work.depth, unit_depth) / system.accelerator.cores
+    cores = 1 if system.accelerator.family == "u85" else system.accelerator.cores
+    return step * work.mac_steps * ceil_divide(work.depth, unit_depth) / cores
 
 
-def _read_input(work: Workload, block: Block, counts: Block, site: Site, system: System) -> _Transfer:
+def _read_input(work: Workload, block: Block, counts: Block, site: Site, system: System) -> Traffic:
     def extent(size: Numbers, count: Numbers, stride: Numbers, window: Numbers, padded: Numbers) -> Numbers:
         """Summed over blocks and sub-kernels, so neighbours read their overlap twice."""
         reach = (size - count) * stride * ceil_divide(window, SUB_KERNEL) + count * window - padded
@@ -161,41 +170,42 @@ def _read_input(work: Workload, block: Block, counts: Block, site: Site, system:
     columns = extent(work.width, counts.width, work.stride_x, work.window_width, work.padded_columns)
     sums_channels = work.input_block_depth > 0
     channels = _channels(np.where(sums_channels, work.input_depth, work.depth), site.bricked)
-    elements = rows * columns * channels * np.where(sums_channels, counts.depth, 1)
-    return _read(elements, work.input_size, input_block(work, block, system.accelerator), site, system)
+    passes = np.where(sums_channels, counts.depth, 1)
+    size = rows * columns * channels * passes * work.input_share * work.input_size
+    limits = channel_limits(system.accelerator)
+    limit = np.where(work.accumulator_size, limits.input, limits.elementwise)
+    run = _read_run(input_block(work, block, system.accelerator), work.input_size, site)
+    return read(size, run, site.port, limit, system)
 
 
-def _read_second_input(work: Workload, block: Block, counts: Block, site: Site, system: System) -> _Transfer:
+def _read_second_input(work: Workload, block: Block, counts: Block, site: Site, system: System) -> Traffic:
     """Along an axis that is broadcast, each block reads one element."""
     rows: Numbers = np.where(work.second_rows, work.height, counts.height)
     columns = np.where(work.second_columns, work.width, counts.width)
     channels = np.where(work.second_channels, _channels(work.depth, site.bricked), counts.depth)
-    read = Block(block.height, np.where(work.second_columns, block.width, 1), block.depth)
-    port, cycles, latency = _read(rows * columns * channels, work.input_size, read, site, system)
-    return _Transfer(port, cycles * work.second_input, latency * work.second_input)
+    matrix = counts.height * counts.width * work.depth * work.input_depth
+    size = np.where(work.operand_weights, matrix, rows * columns * channels) * work.input_size
+    job = Block(block.height, np.where(work.second_columns, block.width, 1), block.depth)
+    run, limit = _read_run(job, work.input_size, site), channel_limits(system.accelerator).elementwise
+    traffic = read(size * work.second_input, run, site.port, limit, system)
+    return traffic._replace(latency=traffic.latency * (work.second_input > 0))
 
 
-def _read(elements: Numbers, size: Numbers, block: Block, site: Site, system: System) -> _Transfer:
-    pixel = block.depth * size
-    nhwc_run = np.where(site.pixel_bytes == pixel, pixel * block.width, pixel)
-    run = np.where(site.bricked, BRICK * size * block.width, nhwc_run)
-    bus = _bus(system, site.port)
-    return _Transfer(site.port, _burst_cycles(elements * size, run, bus), bus.read_latency)
+def _read_run(job: Block, size: Numbers, site: Site) -> Numbers:
+    """The bytes that lie side by side in what one job reads."""
+    pixel = job.depth * size
+    nhwc_run = np.where(site.pixel_bytes == pixel, pixel * job.width, pixel)
+    return np.where(site.bricked, BRICK * size * job.width, nhwc_run)
 
 
-def _write_output(work: Workload, block: Block, site: Site, system: System) -> _Transfer:
+def _write_output(work: Workload, block: Block, site: Site, system: System) -> Traffic:
     size = work.output_size
-    pixel, brick = block.depth * size, BRICK * size * system.accelerator.cores
+    cores = 1 if system.accelerator.family == "u85" else system.accelerator.cores
+    pixel, brick = block.depth * size, BRICK * size * cores
     whole_rows = (block.depth <= BRICK) & (site.pixel_bytes == pixel)
     nhwc_run = np.where(
         whole_rows, pixel * block.width, np.minimum(pixel, brick).clip(max=_LONGEST_NHWC_WRITE)
     )
     run = np.where(site.bricked, brick * block.width, nhwc_run)
     total = work.height * work.width * _channels(work.depth, site.bricked) * size
-    bus = _bus(system, site.port)
-    return _Transfer(site.port, _burst_cycles(total, run, bus), bus.write_latency)
-
-
-def _burst_cycles(size: Numbers, run: Numbers, bus: _Buses) -> Numbers:
-    """A contiguous run that is shorter than a burst costs a whole one."""
-    return size * bus.burst / np.minimum(run, bus.burst) / bus.bandwidth
+    return write(total, run, site.port, system)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from workers.npu.commands import Command, Dma, Kernel
+from workers.npu.commands import Command, Dma, Kernel, Storage
 from workers.npu.cost.kernels import Cost, kernel_costs
 from workers.npu.cost.system import System
-from workers.npu.cost.timeline import START_CYCLES, START_CYCLES_RANGE, Timeline
+from workers.npu.cost.timeline import START_CYCLES_RANGE, Timeline
+from workers.npu.cost.u85 import chains_of
 
 _WORD = 4
 
@@ -23,22 +24,30 @@ def estimate_streams(streams: Sequence[Sequence[Command]], system: System) -> Es
     kernels = [command for stream in streams for command in stream if isinstance(command, Kernel)]
     costs = kernel_costs(kernels, system)
     likely, low, high = (
-        _play(streams, costs, Timeline(system, cycles)) for cycles in (START_CYCLES, *START_CYCLES_RANGE)
+        _play(streams, costs, Timeline(system, cycles)) for cycles in (None, *START_CYCLES_RANGE)
     )
-    return Estimate(round(likely.now), (round(low.now), round(high.now)), likely.kernel_ends, costs)
+    ends = [end for end, chain in zip(likely.kernel_ends, chains_of(kernels), strict=False) for _ in chain]
+    return Estimate(round(likely.now), (round(low.now), round(high.now)), ends, costs)
 
 
 def _play(streams: Sequence[Sequence[Command]], costs: list[Cost], timeline: Timeline) -> Timeline:
     pending_costs = iter(costs)
     for stream in streams:
         words_read = 0
+        chain: list[tuple[Kernel, Cost]] = []
         for command in stream:
             command_bytes = _WORD * (command.offset + 1 - words_read)
             if isinstance(command, Kernel):
-                timeline.start_kernel(next(pending_costs), command.blockdep, command_bytes)
+                chain.append((command, next(pending_costs)))
+                if command.ofm.storage is Storage.CHAINED:
+                    continue
+                first, cost = chain[0]
+                timeline.start_kernel(cost, first.blockdep, command_bytes)
+                chain = []
             elif isinstance(command, Dma):
-                length = command.length * command.counts[0] * command.counts[1]
-                timeline.start_dma(command.source.region, command.destination.region, length, command_bytes)
+                runs = command.counts[0] * command.counts[1]
+                regions = command.source.region, command.destination.region
+                timeline.start_dma(*regions, runs * command.length, command_bytes, runs)
             else:
                 wait = timeline.wait_for_dmas if command.for_dma else timeline.wait_for_kernels
                 wait(command.outstanding)

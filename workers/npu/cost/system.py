@@ -12,6 +12,9 @@ class Bus(NamedTuple):
     burst: int
     read_latency: int
     write_latency: int
+    beat: int  # the bytes that cross at once
+    reads_in_flight: float  # requests
+    writes_in_flight: float
 
 
 class System(NamedTuple):

@@ -4,11 +4,13 @@ from collections import deque
 from dataclasses import dataclass
 
 from workers.npu.commands import INTERNAL
+from workers.npu.cost.channels import dma_cycles
 from workers.npu.cost.kernels import Cost
 from workers.npu.cost.system import CONSTANTS, System
 
 # Arm publishes no cost for starting an operation. A choice of schedule must hold across the range.
-START_CYCLES = 32
+# U85's is fitted: with 32, the published counts of three models were 5% higher on average.
+START_CYCLES = {"u55": 32, "u65": 32, "u85": 100}
 START_CYCLES_RANGE = (0, 200)
 
 
@@ -22,8 +24,9 @@ class _Job:
 class Timeline:
     """Commands issue in order, so one that finds its queue full holds up all that follow."""
 
-    def __init__(self, system: System, start_cycles: int = START_CYCLES) -> None:
-        self._system, self._start_cycles = system, start_cycles
+    def __init__(self, system: System, start_cycles: int | None = None) -> None:
+        self._system = system
+        self._start_cycles = START_CYCLES[system.accelerator.family] if start_cycles is None else start_cycles
         self._kernels: deque[_Job] = deque()
         self._dmas: deque[_Job] = deque()
         self._previous: Cost | None = None
@@ -58,11 +61,13 @@ class Timeline:
         self.wait_for_kernels(self._system.accelerator.max_outstanding_kernels - 1)
         self._kernels.append(self._job(gap + cost.body, [cost.port0, cost.port1], command_bytes))
 
-    def start_dma(self, source: int, destination: int, length: int, command_bytes: int) -> None:
-        """From one region to another."""
+    def start_dma(
+        self, source: int, destination: int, length: int, command_bytes: int, runs: int = 1
+    ) -> None:
+        """From one region to another, in that many pieces."""
         busy, bus = [0.0, 0.0], self._system.bus_of(source)
         busy[self._system.port_of(source)] = length / bus.bandwidth
-        cycles = length / bus.bandwidth + bus.read_latency
+        cycles = dma_cycles(length, source, self._system, runs) + bus.read_latency
         if destination != INTERNAL:
             bus = self._system.bus_of(destination)
             busy[self._system.port_of(destination)] += length / bus.bandwidth

@@ -2,19 +2,40 @@
 
 from farm.spec.target import Memory, Target
 from workers.npu.accelerators import ACCELERATORS
+from workers.npu.cost.channels import U85_UTILISATION
 from workers.npu.cost.system import Bus, System
 
-_BUS_BYTES = {"u55": 8, "u65": 16}
+_BEAT_BYTES = {"u55": 8, "u65": 16, "u85": 16}
+# What Arm's reference SRAM allows a U55. Vela ignores `max_reads` there, so vendors' files leave it at 1.
+_LEAST_IN_FLIGHT = 8
 
 
 def can_reschedule(target: Target) -> bool:
-    return target.family in _BUS_BYTES
+    return target.family != "u85"
 
 
 def system_of(target: Target) -> System:
-    def bus(memory: Memory) -> Bus:
-        bandwidth = _BUS_BYTES[target.family] * memory.clock_scale
-        return Bus(bandwidth, memory.burst_length, memory.read_latency, memory.write_latency)
-
+    first, second = (_bus(memory, target.family) for memory in target.ports)
     regions = target.const_port, target.arena_port, target.cache_port
-    return System(ACCELERATORS[target.accelerator], (bus(target.ports[0]), bus(target.ports[1])), regions)
+    return System(ACCELERATORS[target.accelerator], (first, second), regions)
+
+
+def _bus(memory: Memory, family: str) -> Bus:
+    beat, ports = _BEAT_BYTES[family], memory.ports_used if family == "u85" else 1
+    bandwidth = beat * memory.clock_scale * ports
+
+    def in_flight(stated: int, latency: int) -> float:
+        if family == "u85":
+            return U85_UTILISATION * max(stated, 1) * ports
+        # The stated bandwidth is what whole bursts reach, so at least that many are in flight.
+        return max(stated, _LEAST_IN_FLIGHT, latency * bandwidth / memory.burst_length)
+
+    return Bus(
+        bandwidth,
+        memory.burst_length,
+        memory.read_latency,
+        memory.write_latency,
+        beat,
+        in_flight(memory.max_reads, memory.read_latency),
+        in_flight(memory.max_writes, memory.write_latency),
+    )
