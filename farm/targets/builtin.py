@@ -45,6 +45,14 @@ def _vendor_system(megahertz: int, sram: Timing, flash: Timing) -> System:
     return megahertz * 1e6, (memory("Sram", sram), memory("OffChipFlash", flash))
 
 
+_ALIF_HP = _vendor_system(400, (0.762, 8, 29), (0.121, 16, 60))
+_ALIF_HE = _vendor_system(160, (1.0, 8, 13), (0.303, 16, 24))
+_ALIF_U85: System = (
+    400e6,
+    (Memory("Sram", 1.0, 32, 2, 2, 2, 2, 2), Memory("OffChipFlash", 0.121, 256, 15, 0, 1, 0)),
+)
+
+
 def _shared_sram(accelerator: str, system: System) -> Target:
     return Target(accelerator, *system, const_port=1, arena_port=0, cache_port=0)
 
@@ -67,6 +75,11 @@ def _reference(accelerator: str) -> NamedTarget:
 
 _CORSTONE = "ARM-software/CMSIS-Ethos-U"
 _ALIF = "alifsemi/alif_ml-embedded-evaluation-kit, scripts/vela/ensemble_vela.ini"
+_ALIF_NPUS = (
+    ("", "ethos-u85-256", _ALIF_U85, "Ethos-U85"),
+    ("-hp", "ethos-u55-256", _ALIF_HP, "high-performance core's Ethos-U55"),
+    ("-he", "ethos-u55-128", _ALIF_HE, "high-efficiency core's Ethos-U55"),
+)
 _BOARDS = (
     NamedTarget(
         "corstone-300",
@@ -87,17 +100,29 @@ _BOARDS = (
     ),
     NamedTarget(
         "alif-e7-hp",
-        _shared_sram("ethos-u55-256", _vendor_system(400, (0.762, 8, 29), (0.121, 16, 60))),
+        _shared_sram("ethos-u55-256", _ALIF_HP),
         4 * MIB,
         "Alif Ensemble E7, high-performance core",
         _ALIF,
     ),
     NamedTarget(
         "alif-e7-he",
-        _shared_sram("ethos-u55-128", _vendor_system(160, (1.0, 8, 13), (0.303, 16, 24))),
+        _shared_sram("ethos-u55-128", _ALIF_HE),
         4 * MIB,
         "Alif Ensemble E7, high-efficiency core",
         _ALIF,
+    ),
+    *(
+        # One bank of SRAM. Only firmware that joins the two banks has more in one piece.
+        NamedTarget(
+            f"alif-{chip.lower()}{suffix}",
+            _shared_sram(accelerator, system),
+            4 * MIB,
+            f"Alif Ensemble {chip}, {npu}",
+            _ALIF,
+        )
+        for chip in ("E4", "E6", "E8")
+        for suffix, accelerator, system, npu in _ALIF_NPUS
     ),
     NamedTarget(
         "openmv-ae3",
