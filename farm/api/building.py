@@ -35,10 +35,11 @@ class Building(Session):
         verify: bool = False,
         output: PathLike | None = None,
         detach: bool = False,
+        memory_mode: str | None = None,
     ) -> list[Result]:
         """Compile each model for each target, with Vela's schedule. A bad model fails alone."""
         options = BuildOptions(_limits(sram, flash, reserve), vela, int_io, verify)
-        return self.run(_requests(models, targets, options), output=output, detach=detach)
+        return self.run(_requests(models, targets, options, memory_mode), output=output, detach=detach)
 
     def tune(
         self,
@@ -55,10 +56,11 @@ class Building(Session):
         verify: bool = False,
         output: PathLike | None = None,
         detach: bool = False,
+        memory_mode: str | None = None,
     ) -> list[Result]:
         """Search for the best build of each model for each target."""
         options = TuneOptions(_limits(sram, flash, reserve), goal, scheduler, keep_input, int_io, verify)
-        return self.run(_requests(models, targets, options), output=output, detach=detach)
+        return self.run(_requests(models, targets, options, memory_mode), output=output, detach=detach)
 
 
 def build_request(model: Model, target: NamedTarget, options: BuildOptions | TuneOptions) -> Request:
@@ -68,16 +70,23 @@ def build_request(model: Model, target: NamedTarget, options: BuildOptions | Tun
     return Request(kind, model, target.name, target.target, limited)
 
 
-def as_target(target: str | NamedTarget) -> NamedTarget:
-    return named_target(target) if isinstance(target, str) else target
+def as_target(target: str | NamedTarget, memory_mode: str | None = None) -> NamedTarget:
+    if isinstance(target, str):
+        return named_target(target, memory_mode)
+    if memory_mode is not None:
+        raise UsageError("`memory_mode` goes with a target's name. Give it to vela_target() instead.")
+    return target
 
 
-def _requests(models: Models, targets: Targets, options: BuildOptions | TuneOptions) -> list[Request]:
+def _requests(
+    models: Models, targets: Targets, options: BuildOptions | TuneOptions, memory_mode: str | None
+) -> list[Request]:
     try:
         options = msgspec.convert(msgspec.to_builtins(options), type(options))
     except msgspec.ValidationError as error:
         raise UsageError(f"An option is wrong: {error}.") from None
-    named = dict.fromkeys(map(as_target, [targets] if isinstance(targets, str | NamedTarget) else targets))
+    listed = [targets] if isinstance(targets, str | NamedTarget) else targets
+    named = dict.fromkeys(as_target(target, memory_mode) for target in listed)
     return [build_request(model, target, options) for model in _models(models) for target in named]
 
 

@@ -28,9 +28,10 @@ class Checking(Session):
         *,
         vela: VelaOptions = VELA_DEFAULTS,
         int_io: bool = False,
+        memory_mode: str | None = None,
     ) -> Partition:
         """Where each operator of a model runs, and why."""
-        named = as_target(target)
+        named = as_target(target, memory_mode)
         request = Request(
             "check", Model.read(Path(model)), named.name, named.target, CheckOptions(vela, int_io)
         )

@@ -140,7 +140,7 @@ def target_options(command: Command) -> Command:
             "--config", type=click.Path(), multiple=True, metavar="FILE", help="As in Vela: an .ini file."
         ),
         click.option("--system-config", metavar="NAME", help="As in Vela."),
-        click.option("--memory-mode", metavar="NAME", help="As in Vela."),
+        click.option("--memory-mode", metavar="NAME", help="As in Vela; also beside -t."),
     )
     @functools.wraps(command)
     def run(*args: Any, names: tuple[str, ...], **arguments: Any) -> Any:
@@ -153,10 +153,11 @@ def target_options(command: Command) -> Command:
 
 
 def _targets(names: tuple[str, ...], vela_flags: list[Any]) -> list[NamedTarget]:
-    if names and any(vela_flags):
+    *hardware_flags, memory_mode = vela_flags
+    if names and any(hardware_flags):
         raise click.UsageError("Give either -t or Vela's --accelerator-config and its companions, not both.")
-    if any(vela_flags):
+    if not names and any(vela_flags):
         return [vela_target(*vela_flags)]
     if not names:
         raise click.UsageError("Name a target, as in: -t ethos-u55-128. List them with: farm targets")
-    return [named_target(name) for name in names]
+    return [named_target(name, memory_mode) for name in names]

@@ -19,7 +19,7 @@ from farm.spec.request import Model, Request, model_files, model_name
 from farm.spec.spelling import unknown
 from farm.spec.text import read_text
 from farm.sweep.cron import check_cron
-from farm.targets import BUILTIN_TARGETS, NamedTarget, parse_size, vela_target
+from farm.targets import BUILTIN_TARGETS, NamedTarget, named_target, parse_size, vela_target
 
 Size = int | str
 Names = Annotated[list[str], Meta(min_length=1)]
@@ -30,6 +30,7 @@ class _Settings(Struct, frozen=True, kw_only=True):
     """What can be set for the whole sweep, and again for one model."""
 
     targets: Names | None = None
+    memory_mode: str | None = None
     mode: Literal["tune", "build"] | None = None
     sram: Size | None = None
     flash: Size | None = None
@@ -124,7 +125,7 @@ def _convert(table: dict[str, Any], kind: type[Table], where: str = "") -> Table
 
 def _items(document: _Document, folder: Path) -> Iterable[Item]:
     models = _find_models(document.models, folder)
-    targets = BUILTIN_TARGETS | {
+    custom = {
         name.lower(): _custom_target(name, table, folder) for name, table in document.custom_targets.items()
     }
     settings = dict.fromkeys(models, document)
@@ -141,10 +142,20 @@ def _items(document: _Document, folder: Path) -> Iterable[Item]:
         chosen = settings[name]
         if chosen.targets is None:
             raise UsageError('`targets` is missing. Add a line such as targets = ["ethos-u55-128"].')
-        for target_name in dict.fromkeys(map(str.lower, chosen.targets)):
-            if target_name not in targets:
-                raise UsageError(unknown("target", target_name, targets))
-            yield Item(model, targets[target_name], _options(chosen))
+        targets = (_target(name.lower(), chosen.memory_mode, custom) for name in chosen.targets)
+        yield from (Item(model, target, _options(chosen)) for target in dict.fromkeys(targets))
+
+
+def _target(name: str, memory_mode: str | None, custom: dict[str, NamedTarget]) -> NamedTarget:
+    if name in custom:
+        if memory_mode is not None:
+            raise UsageError(
+                f"`memory_mode` is for built-in targets. Set {name}'s in [custom_targets.{name}]."
+            )
+        return custom[name]
+    if name.partition("+")[0] not in BUILTIN_TARGETS:
+        raise UsageError(unknown("target", name, BUILTIN_TARGETS | custom))
+    return named_target(name, memory_mode)
 
 
 def _find_models(patterns: Iterable[str], folder: Path) -> dict[str, Path]:
@@ -176,7 +187,7 @@ def _expand(pattern: str, folder: Path) -> list[Path]:
 
 def _custom_target(name: str, table: dict[str, Any], folder: Path) -> NamedTarget:
     where = f"[custom_targets.{name}]: "
-    if name.lower() in BUILTIN_TARGETS:
+    if name.lower().partition("+")[0] in BUILTIN_TARGETS:
         raise UsageError(f"{where}A built-in target has this name. Choose another.")
     if not name or name.startswith(".") or set(name) & set("/\\:"):
         raise UsageError(f"{where}A target's name is also a folder's: no leading dot, and no /, \\ or :.")

@@ -1,6 +1,7 @@
 """Accelerators and boards as data, and Vela's configuration files resolved to numbers."""
 
-from farm.targets.builtin import ACCELERATORS, BUILTIN_TARGETS, builtin_target, named_target
+from farm.targets.builtin import ACCELERATORS, BUILTIN_TARGETS
+from farm.targets.lookup import builtin_target, named_target
 from farm.targets.named import NamedTarget
 from farm.targets.sizes import format_size, parse_size
 from farm.targets.vela_config import vela_target

@@ -1,7 +1,5 @@
 """The built-in targets: Vela's accelerators with Arm's reference systems, and boards."""
 
-from farm.spec.errors import UsageError
-from farm.spec.spelling import unknown
 from farm.spec.target import Memory, MemoryKind, Target
 from farm.targets.named import NamedTarget
 from farm.targets.sizes import KIB, MIB
@@ -113,7 +111,7 @@ _BOARDS = (
         _ALIF,
     ),
     *(
-        # One bank of SRAM. Only firmware that joins the two banks has more in one piece.
+        # One of two banks of SRAM: firmware keeps camera and display frames in the rest.
         NamedTarget(
             f"alif-{chip.lower()}{suffix}",
             _shared_sram(accelerator, system),
@@ -155,15 +153,3 @@ _BOARDS = (
 )
 
 BUILTIN_TARGETS = {named.name: named for named in (*map(_reference, ACCELERATORS), *_BOARDS)}
-
-
-def named_target(name: str) -> NamedTarget:
-    """The built-in target of this name, in any letter case."""
-    try:
-        return BUILTIN_TARGETS[name.lower()]
-    except KeyError:
-        raise UsageError(unknown("target", name, BUILTIN_TARGETS)) from None
-
-
-def builtin_target(name: str) -> Target:
-    return named_target(name).target

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
+from msgspec.structs import replace
+
 from farm.spec.errors import UsageError
 from farm.spec.spelling import unknown
 from farm.spec.target import Memory, MemoryKind, Port, Target
@@ -62,21 +64,29 @@ def vela_target(
     files = [_locate(config, folder) for config in configs or [_ARM_CONFIG]]
 
     system = Section(files, f"System_Config.{system_config}", _SYSTEM_KEYS)
-    mode = Section(files, f"Memory_Mode.{memory_mode}", _MODE_KEYS)
-    address_space = 1 << _ADDRESS_BITS[family]
+    ports = _memory(system, "axi0_port"), _memory(system, "axi1_port")
+    hardware = Target(accelerator, system.positive("core_clock"), ports, 0, 0, 0)
+    target = in_memory_mode(hardware, memory_mode, files)
+    source = ", ".join(map(str, configs or [_ARM_CONFIG]))
+    return NamedTarget(accelerator, target, description=f"{system_config}, {memory_mode}", source=source)
+
+
+def in_memory_mode(hardware: Target, name: str, files: Sequence[Path] = ()) -> Target:
+    """The same accelerator and memories, used as a section of these files says, or of Arm's file."""
+    from farm.targets.ini import Section
+
+    mode = Section(files or [_locate(_ARM_CONFIG, Path())], f"Memory_Mode.{name}", _MODE_KEYS)
+    address_space = 1 << _ADDRESS_BITS[hardware.family]
     cache_size = mode.whole("arena_cache_size", address_space, least=0, most=address_space)
-    target = Target(
-        accelerator,
-        system.positive("core_clock"),
-        (_memory(system, "axi0_port"), _memory(system, "axi1_port")),
+    target = replace(
+        hardware,
         const_port=_port(mode, "const_mem_area"),
         arena_port=_port(mode, "arena_mem_area"),
         cache_port=_port(mode, "cache_mem_area"),
         cache_size=cache_size if cache_size < address_space else None,
     )
     _check_ports(target, mode)
-    source = ", ".join(map(str, configs or [_ARM_CONFIG]))
-    return NamedTarget(accelerator, target, description=f"{system_config}, {memory_mode}", source=source)
+    return target
 
 
 def _locate(config: str | Path, folder: Path) -> Path:

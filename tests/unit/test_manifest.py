@@ -98,3 +98,13 @@ def test_an_unreadable_model_is_left_to_fail_alone(read, name):
 def test_mistakes_are_named(read, old, new, message):
     with pytest.raises(UsageError, match=message):
         read(MANIFEST.replace(old, new))
+
+
+def test_a_memory_mode_applies_to_built_in_targets_only(read):
+    text = 'memory_mode = "Sram_Only"\n' + MANIFEST
+    with pytest.raises(UsageError, match=r"Set mine's in \[custom_targets.mine\]"):
+        read(text)
+    items = read(text.replace('["mine"]', '["alif-e8+Sram_Only", "alif-e8"]')).items
+    names = [item.target.name for item in items]
+    assert names == ["ethos-u55-128+sram_only", "himax-we2+sram_only", "alif-e8+sram_only"]
+    assert {item.target.target.const_port for item in items} == {0}

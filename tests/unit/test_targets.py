@@ -165,3 +165,29 @@ def test_bad_sizes(text):
 def test_resolving_arms_file_does_not_import_vela():
     script = "import sys, farm.targets as t; t.vela_target(); sys.exit('ethosu' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("mode", ["Sram_Only", "Dedicated_Sram", "Dedicated_Sram_256KB"])
+def test_a_board_in_another_memory_mode_is_velas_target_under_its_own_name(mode):
+    named = named_target("Corstone-320", mode)
+    assert named.target == vela_target("ethos-u85-256", [], "Ethos_U85_SYS_DRAM_Mid", mode).target
+    assert (named.name, named.sram) == (f"corstone-320+{mode.lower()}", named_target("corstone-320").sram)
+    assert named_target(named.name).target == named.target
+
+
+def test_a_board_in_its_own_memory_mode_is_the_plain_board():
+    assert named_target("alif-e8", "shared_sram") == named_target("alif-e8")
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "message"),
+    [
+        ("alif-e8", "Dedicated_Sram", "alif-e8 cannot have .* connects to OffChipFlash"),
+        ("alif-e8", "Sram_Onyl", "Did you mean 'Memory_Mode.Sram_Only'"),
+        ("alif-e8+", None, "cannot have the memory mode ''"),
+        ("alif-e8+sram_only", "Shared_Sram", "has a memory mode already"),
+    ],
+)
+def test_a_memory_mode_that_cannot_be_is_refused(name, mode, message):
+    with pytest.raises(UsageError, match=message):
+        named_target(name, mode)

@@ -1,0 +1,37 @@
+"""Built-in targets by name, in their own memory mode or in another of Arm's."""
+
+from msgspec.structs import replace
+
+from farm.spec.errors import UsageError
+from farm.spec.spelling import unknown
+from farm.spec.target import Target
+from farm.targets.builtin import BUILTIN_TARGETS
+from farm.targets.named import NamedTarget
+from farm.targets.vela_config import in_memory_mode
+
+
+def named_target(name: str, memory_mode: str | None = None) -> NamedTarget:
+    """The built-in target of this name, in any letter case.
+
+    In another memory mode than its own it is named `NAME+MODE`, which is accepted here too.
+    """
+    board, joined, suffix = name.lower().partition("+")
+    if board not in BUILTIN_TARGETS:
+        raise UsageError(unknown("target", name.partition("+")[0], BUILTIN_TARGETS))
+    if joined and memory_mode is not None and memory_mode.lower() != suffix:
+        raise UsageError(f"{name} has a memory mode already, so it cannot have {memory_mode} too.")
+    named, mode = BUILTIN_TARGETS[board], suffix if joined else memory_mode
+    if mode is None:
+        return named
+    try:
+        target = in_memory_mode(named.target, mode)
+    except UsageError as error:
+        raise UsageError(f"{board} cannot have the memory mode {mode!r}. {error}") from None
+    if target == named.target:
+        return named
+    description = f"{named.description}, in the memory mode {mode}"
+    return replace(named, name=f"{board}+{mode.lower()}", target=target, description=description)
+
+
+def builtin_target(name: str) -> Target:
+    return named_target(name).target
