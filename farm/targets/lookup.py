@@ -29,7 +29,7 @@ def named_target(name: str, memory_mode: str | None = None) -> NamedTarget:
         raise UsageError(f"{board} cannot have the memory mode {mode!r}. {error}") from None
     if target == named.target:
         return named
-    description = f"{named.description}, in the memory mode {mode}"
+    description = f"{named.description}, in the memory mode {mode.lower()}"
     return replace(named, name=f"{board}+{mode.lower()}", target=target, description=description)
 
 
