@@ -1,7 +1,6 @@
 """Run a claimed job in a child process, answer its questions, and commit how it ended."""
 
 import logging
-import signal
 import threading
 import time
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from farm.store.block_configs import find_block_records
 from farm.store.database import Store
 from farm.targets import format_size
 from workers.jobs import KINDS
-from workers.linux import resident_bytes
+from workers.linux import SIGNALS_FROM_OUTSIDE, how_it_ended, resident_bytes
 from workers.process import ChildProcess, start_child
 from workers.protocol import Done, FindRecords, FromChild, Gather, ReadBlob, Start
 
@@ -28,7 +27,6 @@ T = TypeVar("T")
 # Regor leaks a little with each compile, and a large model leaves a large heap.
 _JOBS_PER_CHILD = 500
 _IDLE_CHILD_BYTES = 2**30
-_SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
 _INTERRUPTED = Failure("cancelled", "Interrupted.")
 _KILLED = Failure("lost", "The job's process was killed from outside, as when a machine runs out of memory.")
@@ -154,14 +152,24 @@ class Runner:
             case ReadBlob(blob):
                 return self._persist(lambda: read_blob(self._store, blob))
             case FindRecords(signatures):
-                return self._write(lambda db: find_block_records(db, self._toolchain, signatures))
+                return self._read(lambda db: find_block_records(db, self._toolchain, signatures))
             case Gather(calls, products):
-                outcomes = self._write(lambda db: leases.gather(db, claim, calls, products), shared=False)
+                keys = [call.key(self._toolchain) for call in calls]
+                outcomes = self._read(lambda db: leases.recall(db, claim, keys, products))
+                if outcomes is None:
+                    outcomes = self._write(lambda db: leases.gather(db, claim, calls, products), shared=False)
                 claim.memo.update(products.memo)
                 for outcome in outcomes or ():
                     if outcome.failure and outcome.failure.cause == "damaged":
                         raise DamagedBlobError(outcome.failure.message)
                 return outcomes
+
+    def _read(self, query: Callable[[Connection], T]) -> T:
+        def look() -> T:
+            with self._store.read() as db:
+                return query(db)
+
+        return self._persist(look)
 
     def _write(self, change: Callable[[Connection], T], shared: bool = True) -> T:
         def transact() -> T:
@@ -187,8 +195,8 @@ def _commit(db: Connection, claim: Claim, done: Done, output: str) -> bool:
 
 
 def _death(exit_code: int) -> Failure:
-    how = next((each.name for each in signal.Signals if each == -exit_code), f"exit code {exit_code}")
-    if how in _SIGNALS_FROM_OUTSIDE:
+    how = how_it_ended(exit_code)
+    if how in SIGNALS_FROM_OUTSIDE:
         return _KILLED
     return Failure(
         "crash", f"Native code crashed on this model ({how}). The file may be damaged: export it again."

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from farm.spec.errors import UsageError
 from farm.spec.spelling import unknown
 from farm.spec.target import Memory, MemoryKind, Port, Target
-from farm.targets.builtin import ACCELERATORS
+from farm.targets.builtin import ACCELERATORS, builtin_target
 from farm.targets.named import NamedTarget
 
 if TYPE_CHECKING:
@@ -46,8 +46,9 @@ def vela_target(
     *,
     folder: Path = Path(),
 ) -> NamedTarget:
-    """The target that `vela` would compile for, named after its accelerator.
+    """The target that `vela` would compile for.
 
+    It is named ACCELERATOR-SYSTEM-MODE, unless it has just the numbers of the built-in ACCELERATOR.
     The arguments are `--accelerator-config`, `--config`, `--system-config` and `--memory-mode`.
     Relative paths start at `folder`.
     """
@@ -86,7 +87,14 @@ def in_memory_mode(hardware: Target, name: str, files: Sequence[Path] = ()) -> T
         cache_size=cache_size if cache_size < address_space else None,
     )
     _check_ports(target, mode)
+<<<<<<< HEAD
     return target
+=======
+    source = ", ".join(map(str, configs or [_ARM_CONFIG]))
+    is_builtin = target == builtin_target(accelerator)
+    name = accelerator if is_builtin else f"{accelerator}-{system_config}-{memory_mode}"
+    return NamedTarget(name, target, description=f"{system_config}, {memory_mode}", source=source)
+>>>>>>> next
 
 
 def _locate(config: str | Path, folder: Path) -> Path:

@@ -12,7 +12,7 @@ from tests.support.builds import FAMILIES, PERFORMANCE, SIZE, edited, lowering, 
 from tests.support.stream_faults import Patcher, addresses, behaviour, outruns_previous_kernel, seed_fault
 from workers.npu.accelerators import ACCELERATORS, Shape
 from workers.npu.commands import Dma, DmaSide, FeatureMap, Kernel, Storage, Wait
-from workers.npu.hazards.access import Box, map_accesses, overlap
+from workers.npu.hazards.access import Patch, map_accesses, overlap
 from workers.npu.hazards.check import find_hazards
 from workers.npu.hazards.memory import DEFINED
 from workers.pipeline.formats.tflite.compiled import ARENA_PLAN, npu_operators
@@ -41,7 +41,7 @@ def feature_maps(draw):
 def test_accesses_are_exact_to_the_byte(first, second, corner):
     front, depth, top, left = corner
     painted = np.zeros(5000, np.uint8)
-    for access in map_accesses(first, Box(top, left, front, Shape(3, 2, depth))):
+    for access in map_accesses(first, Patch(top, left, front, Shape(3, 2, depth))):
         access.view(painted).fill(1)
     inside = addresses(first)[max(top, 0) : top + 3, max(left, 0) : left + 2, front : front + depth]
     assert np.flatnonzero(painted).tolist() == np.unique(inside).tolist()
@@ -100,11 +100,9 @@ def test_no_depth_is_assumed_for_the_dma_queue():
     loads = [Dma(0, DmaSide(0, 0), DmaSide(1, 16 * slot), 16) for slot in range(6)]
     use_first = Dma(0, DmaSide(1, 0), DmaSide(1, 512), 16)
     assert "shares bytes with DMA 0" in stream_hazards([*loads, use_first])[0]
-    assert (
-        "shares bytes with DMA 1"
-        in stream_hazards([*loads, Wait(0, True, 5), replace(use_first, length=32)])[0]
-    )
-    assert not stream_hazards([*loads, Wait(0, True, 5), use_first])
+    waited, u85 = [*loads[:4], Wait(0, True, 3)], ACCELERATORS["ethos-u85-256"]
+    assert "shares bytes with DMA 1" in stream_hazards([*waited, replace(use_first, length=32)], u85)[0]
+    assert not stream_hazards([*waited, use_first], u85)
 
 
 @pytest.mark.parametrize("target", FAMILIES)

@@ -8,12 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.npu.accelerators import Shape
-from workers.npu.commands import BRICK, Dma, DmaSide, FeatureMap, Span
+from workers.npu.commands import BRICK, INDEX_SIZE, Dma, DmaSide, FeatureMap, Span
 
 Bytes = NDArray[np.uint8]
 Axis = tuple[int, int]  # a count, and a stride in bytes
-
-_INDEX_SIZE = 4
 
 
 class Access(NamedTuple):
@@ -34,7 +32,7 @@ class Access(NamedTuple):
         return np.ndarray(self.counts, np.uint8, memory.data, self.start - origin, self.strides)
 
 
-class Box(NamedTuple):
+class Patch(NamedTuple):
     """Part of a feature map. It may reach beyond the edges."""
 
     top: int
@@ -65,7 +63,7 @@ def span_access(span: Span) -> Access:
     return Access(span.region, span.address, span.end, (span.length,), (1,))
 
 
-def map_accesses(feature_map: FeatureMap, box: Box | None = None) -> list[Access]:
+def map_accesses(feature_map: FeatureMap, box: Patch | None = None) -> list[Access]:
     """A whole feature map, or the part of it that is inside `box`."""
     top, left, front, (height, width, depth) = box or (0, 0, 0, feature_map.shape)
     channels = list(_channel_runs(feature_map, front, min(front + depth, feature_map.shape.depth)))
@@ -112,7 +110,7 @@ def index_accesses(dma: Dma) -> list[Access]:
         return []
     planes, runs = dma.counts
     return [
-        _access(dma.index.region, dma.index.address, runs * _INDEX_SIZE, ((planes, dma.index.plane_stride),))
+        _access(dma.index.region, dma.index.address, runs * INDEX_SIZE, ((planes, dma.index.plane_stride),))
     ]
 
 

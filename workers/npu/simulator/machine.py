@@ -27,7 +27,7 @@ from workers.npu.memory import (
     read_span,
     write_feature_map,
 )
-from workers.npu.simulator.activation import activate
+from workers.npu.simulator.activation import activate, rectifies
 from workers.npu.simulator.convolution import Filter, convolve, filter_from_ifm2
 from workers.npu.simulator.elementwise import UNBOUNDED, elementwise
 from workers.npu.simulator.pooling import pool
@@ -45,7 +45,7 @@ Observer = Callable[[int, Array], Array | None]
 
 MAX_ELEMENTS = 1 << 27  # in a kernel's input or output
 MAX_TAPS = 1 << 34  # over all of a kernel's outputs
-_BAND_ELEMENTS = 1 << 15
+_BAND_ELEMENTS = 1 << 15  # scaled at a time: more leave the cache, and fewer cost more calls
 
 _COMBINE: dict[str, np.ufunc] = {"MAX": np.maximum, "MIN": np.minimum}
 _filters: SizedCache[Filter] = SizedCache(256 << 20)
@@ -58,19 +58,19 @@ def simulate(
 
     Raises `StreamError` if the stream is wrong, and `NotModelledError` if we cannot say what it computes.
     """
-    with WeightReader(accelerator) as reader:
-        machine = _Machine(accelerator, regions, reader)
-        index = 0
-        for command in commands:
-            if isinstance(command, Dma):
-                copy(machine.regions, command)
-            elif isinstance(command, Kernel):
-                try:
-                    machine.run(command, index, observer)
-                except NpuError as error:
-                    error.kernel = index
-                    raise
-                index += 1
+    reader = WeightReader(accelerator)
+    machine = _Machine(accelerator, regions, reader)
+    index = 0
+    for command in commands:
+        if isinstance(command, Dma):
+            copy(machine.regions, command)
+        elif isinstance(command, Kernel):
+            try:
+                machine.run(command, index, observer)
+            except NpuError as error:
+                error.kernel = index
+                raise
+            index += 1
 
 
 class _Machine:
@@ -98,7 +98,7 @@ class _Machine:
             write_feature_map(self.regions, ofm, values)
 
     def _check_size(self, kernel: Kernel) -> None:
-        """A corrupt size must exhaust neither memory nor patience."""
+        """Refuses a huge kernel: a corrupt size must exhaust neither memory nor patience."""
         (height, width, depth), window = kernel.shape, kernel.window
         rows, columns = window.reach(height, width)
         elements = rows * columns * max(depth, kernel.ifm.shape.depth)
@@ -109,7 +109,7 @@ class _Machine:
             raise NotModelledError(f"a kernel as large as {height}x{width}x{depth}")
 
     def _compute(self, kernel: Kernel) -> Array | None:
-        """The output, or None if it stays in the accumulators."""
+        """The kernel's output, or None if it stays in the accumulators."""
         ifm, ifm2 = self._read(kernel.ifm), self._read(kernel.ifm2) if kernel.ifm2 else None
         if kernel.kind is Kind.ELEMENTWISE:
             values = elementwise(kernel, ifm, ifm2, self._accelerator.family == "u85")
@@ -123,7 +123,7 @@ class _Machine:
         return self._output(kernel, sums, peak)
 
     def _output(self, kernel: Kernel, sums: Array, peak: int) -> Array:
-        """Scaling takes several passes, so a large output goes in bands that stay in the cache."""
+        """The sums, scaled and activated. They go in bands, which stay in the cache from pass to pass."""
         rescale, activation = self._rescaler(kernel), kernel.arithmetic.activation
         step = max(_BAND_ELEMENTS * len(sums) // sums.size, 1)
         bands = []
@@ -195,6 +195,7 @@ class _Machine:
             arithmetic.accumulator_bits,
             arithmetic.ofm_scale.rounding,
             arithmetic.ofm_scale.double_round,
+            rectifies(arithmetic.activation, kernel.ofm),
         )
 
 
@@ -206,6 +207,7 @@ def _channel_rescaler(
     bits: int,
     rounding: Rounding,
     double_round: int,
+    rectified: bool,
 ) -> Rescaler:
     scales = decode_scales(streams, depth, accelerator, bits)
-    return Rescaler(scales.multiplier, scales.shift, rounding, double_round, scales.bias)
+    return Rescaler(scales.multiplier, scales.shift, rounding, double_round, scales.bias, rectified)

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from workers.npu.cost.system import ARENA, CACHE
+from workers.npu.commands import ARENA, CACHE
 from workers.npu.payload import pack_payload
 from workers.pipeline.formats.tflite.compiled import npu_operators, set_arena_offsets
 from workers.pipeline.formats.tflite.graph import Tensor
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
-from workers.pipeline.ir.parts import Program
+from workers.pipeline.ir.program import Program
 
 
 def package(

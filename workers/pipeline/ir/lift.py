@@ -8,15 +8,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from farm.spec.options import VelaOptions
-from workers.npu.commands import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Span, Storage
-from workers.npu.cost.system import ARENA, CONSTANTS
+from workers.npu.commands import ARENA, BRICK, CONSTANTS, INTERNAL, Dma, FeatureMap, Kernel, Span, Storage
 from workers.npu.decode import decode
 from workers.npu.emit.ranges import bounds
+from workers.npu.relayout import with_nhwc_sums
 from workers.npu.rounding import round_up
 from workers.pipeline.formats.tflite.compiled import NpuOperator, arena_offsets, is_npu, npu_operators
 from workers.pipeline.formats.tflite.graph import Tensor
 from workers.pipeline.formats.tflite.read import read_model
-from workers.pipeline.ir.parts import CONSTANT, Alias, Barrier, Buffer, Grid, Node, Part, Program, Use
+from workers.pipeline.ir.buffers import ALIGNMENT, Buffer, Grid
+from workers.pipeline.ir.parts import CONSTANT, Barrier, Node, Part, Use
+from workers.pipeline.ir.program import Alias, Program
 from workers.pipeline.legalize.prepare import VelaBuild
 
 # With these, every tensor has an address of its own and every operation runs whole.
@@ -24,7 +26,6 @@ LOWERING = VelaOptions(
     tensor_allocator="LinearAlloc",
     disabled_features=("Cascading", "WeightBuffering", "ReuseIFM", "FMStaging"),
 )
-ALIGNMENT = 16
 _WORD = 4
 
 
@@ -52,6 +53,9 @@ class _Lifter:
         self._starts = [start for start, _ in self._extents]
         self._views: list[set[FeatureMap]] = [set() for _ in self._extents]
         self._kernel_count = 0
+        payloads = [npu.driver_payload for npu in self._streams]
+        decoded = [decode(each.commands, each.accelerator) for each in payloads]
+        self._commands = with_nhwc_sums(decoded, payloads[0].accelerator)
 
     def program(self, keep_input: bool) -> Program:
         main, payload = self._model.main, self._streams[0].driver_payload
@@ -102,9 +106,8 @@ class _Lifter:
 
     def _stream(self, number: int, npu: NpuOperator) -> Iterator[Node]:
         yield self._barrier(npu.inputs, [], starts_stream=True)
-        payload = npu.driver_payload
         tables: dict[int, Span] = {}  # the source of what was last loaded at each SHRAM address
-        for command in decode(payload.commands, payload.accelerator):
+        for command in self._commands[number]:
             if isinstance(command, Kernel):
                 table = tables[command.table.address] if command.table else None
                 yield self._part(command, table, self._lowering.source_of(number, command.offset * _WORD))

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workers.npu.errors import NpuError
 from workers.pipeline.execute.device import Device
 from workers.pipeline.execute.program import load_program
-from workers.pipeline.execute.reference import CannotRunError, run_model
+from workers.pipeline.execute.reference import run_model
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, extreme_samples, random_sample
 from workers.pipeline.formats.tflite.graph import Model, Subgraph, Tensor
 from workers.pipeline.formats.tflite.write import write_model
@@ -27,14 +26,6 @@ def simulate(compiled: bytes, samples: Sequence[Sample]) -> list[list[Array]]:
     return [device.invoke(sample) for sample in samples]
 
 
-def same_when_simulated(first: bytes, second: bytes) -> bool:
-    samples = [random_sample([*map(TensorSpec.of, load_program(first).model.main.inputs)], seed=0)]
-    try:
-        return identical(simulate(first, samples), simulate(second, samples))
-    except (CannotRunError, NpuError):
-        return False
-
-
 def every_value(tensor: Tensor) -> list[Sample]:
     """Samples for one 8-bit or 16-bit input that count through all the values of its type."""
     limits = np.iinfo(tensor.dtype)
@@ -52,7 +43,7 @@ def searching_samples(graph: Subgraph) -> list[Sample]:
         samples += extreme_samples(specs)
         if not others and first.size == size and first.dtype in ("int8", "uint8", "int16"):
             samples += every_value(first)
-    runs = min(-(-_RANDOM_VALUES // size), -(-_LARGE // first.size), _MAX_RUNS)
+    runs = min(-(-_RANDOM_VALUES // size), -(-_LARGE // (first.size or 1)), _MAX_RUNS)
     return samples + [random_sample(specs, seed) for seed in range(runs)]
 
 
@@ -60,3 +51,8 @@ def identical(first: Sequence[Sequence[Array]], second: Sequence[Sequence[Array]
     """Bit for bit, so that a NaN equals itself."""
     runs = zip(first, second, strict=True)
     return all(a.tobytes() == b.tobytes() for run in runs for a, b in zip(*run, strict=True))
+
+
+def within_a_step(first: Sequence[Sequence[Array]], second: Sequence[Sequence[Array]]) -> bool:
+    pairs = (pair for run in zip(first, second, strict=True) for pair in zip(*run, strict=True))
+    return all(np.abs(a.ravel().astype(int) - b.ravel()).max() <= 1 for a, b in pairs)

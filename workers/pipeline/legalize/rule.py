@@ -3,7 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from farm.spec.errors import ModelError
 from workers.pipeline.formats.tflite.graph import Operator, Tensor
+
+
+class DeclinedError(ModelError):
+    """Why a rule for this kind of operator cannot rewrite this one. It completes "RULE was tried, but"."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Rewrite:
 
     operators: list[Operator]
     table: bytes | None = None  # what the one look-up table among them is to hold
+    rounds: bool = False  # it keeps arithmetic that the NPU, rewritten or not, may round a step differently
 
 
 @dataclass(frozen=True)

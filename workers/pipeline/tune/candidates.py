@@ -8,24 +8,28 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from farm.spec.build import Bound, Footprint, Layer, Scheduler
+from farm.spec.build import Bound, Footprint, Layer, Repair, Scheduler
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.npu.commands import Kernel
 from workers.npu.cost.kernels import Cost
 from workers.npu.cost.stream import Estimate, estimate_streams
 from workers.npu.workload import mac_count
+from workers.pipeline.cascade.front import Front
 from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.cascade.schedule import quickest_schedule
+from workers.pipeline.cascade.steps import Step
 from workers.pipeline.codegen.generate import generate
 from workers.pipeline.execute.program import load_program
 from workers.pipeline.formats.tflite.compiled import footprint
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
-from workers.pipeline.tune.front import Front
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.tune.system import can_reschedule, system_of
+from workers.pipeline.vela.options import flags_of
+from workers.pipeline.vela.stream_mending import mend_streams
 from workers.pipeline.verify.schedule import Origin
 
 _WORD = 4
@@ -45,8 +49,9 @@ class Candidate(Struct, frozen=True):
     score: Score
     file: bytes
     layers: tuple[Layer, ...]
-    repairs: tuple[str, ...]
+    notes: tuple[str, ...]
     origins: tuple[Origin, ...] | None = None
+    repairs: tuple[Repair, ...] = ()  # of its command streams
 
 
 class _Context(NamedTuple):
@@ -59,18 +64,18 @@ class _Context(NamedTuple):
 
 def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer, target: Target) -> Candidate:
     proposals = [front.proposals[each] for each in order.proposals]
-    generated = generate(lowered.build.file, proposals, order.capacities, pricer)
-    steps = generated.steps
+    schedule = quickest_schedule(proposals, order.capacities, pricer)
+    file = generate(lowered.build.file, schedule)
+    steps = [step for step in schedule.steps if isinstance(step, Step)]
     contexts = [
         _Context(step.part.source, used, step.cascade)
-        for step, used in zip(steps, generated.fast_bytes, strict=True)
+        for step, used in zip(schedule.steps, schedule.fast_bytes, strict=True)
+        if isinstance(step, Step)
     ]
-    estimate, layers = _judged(generated.file, contexts, lowered.prepared, target)
-    score = Score("farm", "", footprint(generated.file, target), estimate.cycles, estimate.cycles_range)
-    origins = tuple(
-        Origin(step.part.number, step.top, step.weights.front if step.weights else 0) for step in steps
-    )
-    return Candidate(score, generated.file, layers, lowered.build.repairs, origins)
+    estimate, layers = _judged(file, contexts, lowered.prepared, target)
+    score = Score("farm", "", footprint(file, target), estimate.cycles, estimate.cycles_range)
+    origins = tuple(Origin(step.part.number, step.box.rows.start, step.box.channels.start) for step in steps)
+    return Candidate(score, file, layers, lowered.build.notes, origins)
 
 
 def vela_candidate(
@@ -81,21 +86,13 @@ def vela_candidate(
         if keep_input
         else compile_prepared(prepared, target, options)
     )
-    score = Score("vela", flags_of(options), build.footprint, build.cycles, (build.cycles, build.cycles))
-    if not can_reschedule(target):
-        return Candidate(score, build.file, build.layers, build.repairs)
-    estimate, layers = _judged(build.file, list(_vela_contexts(build, prepared)), prepared, target)
-    score = replace(score, cycles=estimate.cycles, cycles_range=estimate.cycles_range)
-    return Candidate(score, build.file, layers, build.repairs)
-
-
-def flags_of(options: VelaOptions) -> str:
-    flags = [f"--optimise {options.optimise}"]
-    if options.arena_cache_size is not None:
-        flags.append(f"--arena-cache-size {options.arena_cache_size}")
-    if options.tensor_allocator != VelaOptions().tensor_allocator:
-        flags.append(f"--tensor-allocator {options.tensor_allocator}")
-    return " ".join(flags + [f"without {feature}" for feature in options.disabled_features])
+    file, mends = mend_streams(build.file)
+    cycles, cycles_range, layers = build.cycles, (build.cycles, build.cycles), build.layers
+    if can_reschedule(target):
+        estimate, layers = _judged(file, list(_vela_contexts(build, prepared)), prepared, target)
+        cycles, cycles_range = estimate.cycles, estimate.cycles_range
+    score = Score("vela", flags_of(options), footprint(file, target), cycles, cycles_range)
+    return Candidate(score, file, layers, (*build.notes, *mends), repairs=(Repair("stream"),) * bool(mends))
 
 
 def _keeping_input(prepared: Prepared, target: Target, options: VelaOptions) -> VelaBuild:

@@ -2,20 +2,23 @@
 
 from msgspec import Struct
 
+from farm.spec.options import VelaOptions
 from farm.spec.target import Target
-from workers.npu.cost.system import ARENA, System
+from workers.npu.commands import ARENA
+from workers.npu.cost.system import System
 from workers.npu.errors import NpuError
 from workers.npu.weights.codec import WeightReader
 from workers.npu.workload import Workload
 from workers.pipeline.cascade.blocks import signature_of
-from workers.pipeline.cascade.in_place import merged_in_place
-from workers.pipeline.cascade.order import reordered
 from workers.pipeline.cascade.weights import WeightEncoder, WeightProfiles
 from workers.pipeline.formats.tflite.compiled import npu_operators
 from workers.pipeline.formats.tflite.read import read_model
+from workers.pipeline.ir.in_place import merged_in_place
 from workers.pipeline.ir.lift import LOWERING, CannotLiftError, lift
-from workers.pipeline.ir.parts import Program
-from workers.pipeline.legalize.prepare import Prepared, VelaBuild, prepare_and_compile
+from workers.pipeline.ir.order import reordered
+from workers.pipeline.ir.program import Program
+from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
+from workers.pipeline.repair.settle import settle
 from workers.pipeline.tune.system import can_reschedule, system_of
 
 
@@ -27,13 +30,20 @@ class Lowered(Struct, frozen=True):
 
     @property
     def constant_bytes(self) -> int:
-        """Its flash, less the command streams."""
+        """The lowering's flash, less its command streams."""
         streams = npu_operators(read_model(self.build.file))
         return self.build.footprint.flash_bytes - sum(npu.payload.nbytes for npu in streams)
 
 
-def lower(model: bytes, target: Target, int_io: bool = False) -> Lowered:
-    prepared, build = prepare_and_compile(model, target, LOWERING, int_io)
+def lower(
+    model: bytes, target: Target, int_io: bool = False, repair_under: VelaOptions | None = None
+) -> Lowered:
+    """Faults are searched for in the lowering, or else, thoroughly, in the build with `repair_under`."""
+    if repair_under is None:
+        prepared, build, _ = settle(model, target, LOWERING, int_io)
+    else:
+        prepared = settle(model, target, repair_under, int_io, thorough=True).prepared
+        build = compile_prepared(prepared, target, LOWERING)
     if not can_reschedule(target):
         return Lowered(prepared, build, (), "Ethos-U85 streams are not rescheduled")
     try:
@@ -54,5 +64,5 @@ def program_of(lowered: Lowered, system: System, keep_input: bool) -> Program:
 def weight_profiles(lowered: Lowered, system: System) -> WeightProfiles:
     if not system.buffers_weights:
         return {}
-    with WeightReader(system.accelerator) as reader:
-        return WeightEncoder(lift(lowered.build), reader).profiles()
+    reader = WeightReader(system.accelerator)
+    return WeightEncoder(lift(lowered.build), reader).profiles()

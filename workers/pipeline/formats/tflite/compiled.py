@@ -14,8 +14,6 @@ from workers.pipeline.formats.tflite.read import read_model
 ETHOS_U = "ethos-u"
 ARENA_PLAN = "OfflineMemoryAllocation"
 UNPLANNED = -1
-# The regions that a command stream addresses. The last two exist only with --separate-io-regions.
-CONSTANTS, SCRATCH, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)
 _PLAN_HEADER = struct.Struct("<3i")  # version, subgraphs, tensors; one offset per tensor follows
 
 
@@ -56,7 +54,7 @@ def npu_operators(model: Model) -> list[NpuOperator]:
 
 
 def caches(model: Model) -> set[Tensor]:
-    """These are planned at offset 0 too, but the driver puts them in a memory of their own."""
+    """The fast scratch tensors that the driver puts in a memory of their own, though planned at offset 0."""
     return {npu.fast_scratch for npu in npu_operators(model) if npu.has_cache}
 
 

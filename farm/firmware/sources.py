@@ -1,0 +1,105 @@
+"""An artifact as C sources. Users' names appear only in string literals and in cleaned identifiers."""
+
+import re
+
+from farm.firmware.ports import Route, routes
+from farm.firmware.resolver import RESOLVER_METHODS
+from farm.spec.errors import UsageError
+from farm.spec.export import Exported
+from farm.spec.records import Detail
+from farm.templating import environment
+
+# The driver flushes and invalidates whole cache lines, so an arena that shares one can lose writes.
+ALIGNMENT = 32
+_BYTES_PER_LINE = 16
+
+
+def identifier(name: str) -> str:
+    cleaned = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:100]
+    return cleaned if cleaned[:1].isalpha() else f"model_{cleaned}".rstrip("_")
+
+
+def arena_size(detail: Detail, exported: Exported) -> int:
+    return _aligned(_tensors_size(detail) + max(detail.entry.reserve_bytes or 0, exported.runtime_bytes))
+
+
+def fast_scratch_size(detail: Detail) -> int:
+    return _aligned(detail.entry.fast_scratch_bytes or 0)
+
+
+def warnings(detail: Detail, exported: Exported) -> tuple[str, ...]:
+    """What the firmware's author must do beyond compiling the sources."""
+    notes = [
+        f"TensorFlow Lite Micro has no kernel for {operator}: the firmware must register its own."
+        for operator in missing_kernels(exported)
+    ]
+    if settings := [f"{route.setting}={route.value}" for route in _routes(detail) if route.default_is_wrong]:
+        notes.append(f"The Ethos-U driver's default ports do not suit this build: set {', '.join(settings)}.")
+    notes += [
+        f"The self-test lets output {index} be off by {tensor.tolerance:.3g}, for the CPU's rounding."
+        for index, tensor in enumerate(exported.outputs)
+        if tensor.tolerance
+    ]
+    return tuple(notes)
+
+
+def missing_kernels(exported: Exported) -> list[str]:
+    return [operator for operator in exported.operators if operator not in RESOLVER_METHODS]
+
+
+def c_sources(
+    detail: Detail, exported: Exported, artifact: bytes, prefix: str, header: str
+) -> tuple[str, str]:
+    """The header, which is to be saved under the name `header`, and the source file."""
+    if re.search(r'["\\\x00-\x1f]', header):
+        raise UsageError(f"A C file cannot include a header called {header!r}. Choose another name.")
+    templates = environment("farm.firmware")
+    templates.filters |= {"literal": _literal, "bytes": _byte_lines}
+    _, family, macs = detail.target.accelerator.split("-")
+    context = {
+        "p": prefix,
+        "P": prefix.upper(),
+        "header": header,
+        "entry": detail.entry,
+        "detail": detail,
+        "exported": exported,
+        "artifact": artifact,
+        "alignment": ALIGNMENT,
+        "family": family.upper(),
+        "macs": int(macs),
+        "routes": _routes(detail),
+        "arena_route": next(route for route in _routes(detail) if route.contents == "arena"),
+        "tensors_size": _tensors_size(detail),
+        "arena_size": arena_size(detail, exported),
+        "fast_scratch_size": fast_scratch_size(detail),
+        "methods": [RESOLVER_METHODS[name] for name in exported.operators if name in RESOLVER_METHODS],
+        "missing": missing_kernels(exported),
+        "self_test": any(tensor.values is not None for tensor in exported.outputs),
+    }
+    return templates.get_template("model.h").render(context), templates.get_template("model.c").render(
+        context
+    )
+
+
+def _tensors_size(detail: Detail) -> int:
+    """The runtime also plans the fast scratch tensor into the arena; the driver then redirects it."""
+    return max(detail.entry.arena_bytes or 0, detail.entry.fast_scratch_bytes or 0)
+
+
+def _routes(detail: Detail) -> list[Route]:
+    return routes(detail.target, bool(detail.entry.fast_scratch_bytes))
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _literal(text: str) -> str:
+    """The text as a C string. Octal escapes keep out quotes, trigraphs and comment marks."""
+    plain = re.sub(rb"[^\w .,:;()+=-]", lambda byte: b"\\%03o" % byte[0][0], text.encode(errors="replace"))
+    return f'"{plain.decode()}"'
+
+
+def _byte_lines(data: bytes) -> str:
+    lines = (data[start : start + _BYTES_PER_LINE].hex(",") for start in range(0, len(data), _BYTES_PER_LINE))
+    return "\n".join(f"    0x{line.replace(',', ', 0x')}," for line in lines) or "    0"

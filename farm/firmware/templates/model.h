@@ -1,0 +1,117 @@
+/* Written by `farm get`. Export it again rather than editing it. */
+#ifndef {{ P }}_MODEL_H
+#define {{ P }}_MODEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define {{ P }}_NAME {{ entry.model | literal }}
+#define {{ P }}_TARGET {{ entry.target | literal }}
+#define {{ P }}_ARTIFACT "{{ entry.artifact }}"
+#define {{ P }}_ACCELERATOR "{{ detail.target.accelerator }}"
+#define {{ P }}_NPU_MACS {{ macs }}
+
+{% include "guards.h" %}
+
+/* Align the arena and the fast scratch buffer to this, the length of a line of the CPU's data cache. */
+#define {{ P }}_ALIGNMENT {{ alignment }}
+#define {{ P }}_MODEL_SIZE {{ artifact | length }}u
+/* The part of the arena that the tensors take. The rest is the runtime's reserve. */
+#define {{ P }}_TENSORS_SIZE {{ tensors_size }}u
+/* The tensors, and an upper estimate of the reserve. It belongs in {{ detail.target.ports[detail.target.arena_port].kind | upper }}.
+ * To get the slack back, define it for all files as what the runner's least_arena_size() returns. */
+#ifndef {{ P }}_ARENA_SIZE
+#define {{ P }}_ARENA_SIZE {{ arena_size }}u
+#endif
+{% if fast_scratch_size %}
+/* A separate buffer in SRAM, which must be passed to ethosu_init() as its fast memory. */
+{% else %}
+/* This build needs no separate buffer: give ethosu_init() no fast memory. */
+{% endif %}
+#define {{ P }}_FAST_SCRATCH_SIZE {{ fast_scratch_size }}u
+/* If 1, an inference destroys its input: fill it again before each one. */
+#define {{ P }}_INPUT_OVERWRITTEN {{ detail.input_overwritten | int }}
+
+{% for side, tensors in (("INPUT", exported.inputs), ("OUTPUT", exported.outputs)) %}
+#define {{ P }}_{{ side }}_COUNT {{ tensors | length }}u
+{% for tensor in tensors %}
+{% set name = P ~ "_" ~ side ~ loop.index0 %}
+#define {{ name }}_NAME {{ tensor.name | literal }}
+#define {{ name }}_SIZE {{ tensor.size }}u /* {{ tensor.dtype }} [{{ tensor.shape | join(", ") }}] */
+{% if tensor.scale %}
+#define {{ name }}_SCALE {{ "%.8e" | format(tensor.scale) }}f
+#define {{ name }}_ZERO_POINT ({{ tensor.zero_point }})
+{% endif %}
+{% endfor %}
+
+{% endfor %}
+/* The size to give tflite::MicroMutableOpResolver. */
+#define {{ P }}_OPERATOR_COUNT {{ exported.operators | length }}
+/* If above 0, give the interpreter a tflite::MicroResourceVariables created for this many. */
+#define {{ P }}_RESOURCE_VARIABLE_COUNT {{ exported.resource_variables }}
+{% if missing %}
+/* TensorFlow Lite Micro has no kernel for these. Give yours to AddCustom() before adding the others. */
+{% for operator in missing %}
+#define {{ P }}_OWN_OPERATOR{{ loop.index0 }} {{ operator | literal }}
+{% endfor %}
+{% endif %}
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+extern const uint8_t {{ p }}_model[{{ P }}_MODEL_SIZE];
+
+/* NULL if the firmware suits this model, and otherwise what is wrong.
+ * `macs_per_cc` is cfg.macs_per_cc from ethosu_get_hw_info(): the base-2 logarithm of the MAC count.
+ * `fast_memory_size` is what ethosu_init() was given. */
+const char *{{ p }}_check_setup(uint32_t macs_per_cc, const void *arena, size_t arena_size, size_t fast_memory_size);
+{% if self_test %}
+
+/* Copy a test input into `data`. Returns 0, or -1 if the index or the size is wrong. */
+int {{ p }}_self_test_fill(size_t input, void *data, size_t size);
+
+/* How many values are not what the test input should give, or -1 as above. */
+long {{ p }}_self_test_compare(size_t output, const void *data, size_t size);
+{% endif %}
+
+#ifdef __cplusplus
+}
+
+#include <new>
+
+/* Add every operator of the model to a resolver. False if one is not available. */
+template <class Resolver> bool {{ p }}_add_operators(Resolver &resolver)
+{
+{% for method in methods %}
+    if (resolver.{{ method }}() != 0) return false;
+{% endfor %}
+{% if "AddEthosU" in methods %}
+    /* AddEthosU() also succeeds when the library was built without its Ethos-U kernel. */
+    if (!resolver.FindOp("ethos-u")) return false;
+{% endif %}
+{% for operator in missing %}
+    if (!resolver.FindOp({{ P }}_OWN_OPERATOR{{ loop.index0 }})) return false;
+{% endfor %}
+    return true;
+}
+{% if self_test %}
+
+/* Run the test on a tflite::MicroInterpreter, straight after AllocateTensors(). True if it passes. */
+template <class Interpreter> bool {{ p }}_self_test(Interpreter &interpreter)
+{
+    for (size_t i = 0; i != {{ P }}_INPUT_COUNT; i++) {
+        if ({{ p }}_self_test_fill(i, interpreter.input(i)->data.raw, interpreter.input(i)->bytes) != 0) return false;
+    }
+    if (interpreter.Invoke() != 0) return false;
+    for (size_t i = 0; i != {{ P }}_OUTPUT_COUNT; i++) {
+        if ({{ p }}_self_test_compare(i, interpreter.output(i)->data.raw, interpreter.output(i)->bytes) != 0) return false;
+    }
+    return true;
+}
+{% endif %}
+
+{% include "runner.h" %}
+#endif
+
+#endif
