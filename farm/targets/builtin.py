@@ -73,16 +73,13 @@ def _reference(accelerator: str) -> NamedTarget:
 
 _CORSTONE = "ARM-software/CMSIS-Ethos-U"
 _ALIF = "alifsemi/alif_ml-embedded-evaluation-kit, scripts/vela/ensemble_vela.ini"
-<<<<<<< HEAD
 _ALIF_NPUS = (
     ("", "ethos-u85-256", _ALIF_U85, "Ethos-U85"),
     ("-hp", "ethos-u55-256", _ALIF_HP, "high-performance core's Ethos-U55"),
     ("-he", "ethos-u55-128", _ALIF_HE, "high-efficiency core's Ethos-U55"),
 )
-=======
 _ALIF_SRAM1 = 2560 * KIB  # the bank to which that kit's RTSS-HP.ld and RTSS-HE.ld link the arena
 # A board's SRAM is the most that its usual firmware can give to a model. docs/targets.md has the sources.
->>>>>>> next
 _BOARDS = (
     NamedTarget(
         "corstone-300",
@@ -103,25 +100,15 @@ _BOARDS = (
     ),
     NamedTarget(
         "alif-e7-hp",
-<<<<<<< HEAD
         _shared_sram("ethos-u55-256", _ALIF_HP),
-        4 * MIB,
-=======
-        _shared_sram("ethos-u55-256", _vendor_system(400, (0.762, 8, 29), (0.121, 16, 60))),
         _ALIF_SRAM1,
->>>>>>> next
         "Alif Ensemble E7, high-performance core",
         _ALIF,
     ),
     NamedTarget(
         "alif-e7-he",
-<<<<<<< HEAD
         _shared_sram("ethos-u55-128", _ALIF_HE),
-        4 * MIB,
-=======
-        _shared_sram("ethos-u55-128", _vendor_system(160, (1.0, 8, 13), (0.303, 16, 24))),
         _ALIF_SRAM1,
->>>>>>> next
         "Alif Ensemble E7, high-efficiency core",
         _ALIF,
     ),

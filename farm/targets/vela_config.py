@@ -69,7 +69,9 @@ def vela_target(
     hardware = Target(accelerator, system.positive("core_clock"), ports, 0, 0, 0)
     target = in_memory_mode(hardware, memory_mode, files)
     source = ", ".join(map(str, configs or [_ARM_CONFIG]))
-    return NamedTarget(accelerator, target, description=f"{system_config}, {memory_mode}", source=source)
+    is_builtin = target == builtin_target(accelerator)
+    name = accelerator if is_builtin else f"{accelerator}-{system_config}-{memory_mode}"
+    return NamedTarget(name, target, description=f"{system_config}, {memory_mode}", source=source)
 
 
 def in_memory_mode(hardware: Target, name: str, files: Sequence[Path] = ()) -> Target:
@@ -87,14 +89,7 @@ def in_memory_mode(hardware: Target, name: str, files: Sequence[Path] = ()) -> T
         cache_size=cache_size if cache_size < address_space else None,
     )
     _check_ports(target, mode)
-<<<<<<< HEAD
     return target
-=======
-    source = ", ".join(map(str, configs or [_ARM_CONFIG]))
-    is_builtin = target == builtin_target(accelerator)
-    name = accelerator if is_builtin else f"{accelerator}-{system_config}-{memory_mode}"
-    return NamedTarget(name, target, description=f"{system_config}, {memory_mode}", source=source)
->>>>>>> next
 
 
 def _locate(config: str | Path, folder: Path) -> Path:
