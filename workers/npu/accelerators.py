@@ -21,6 +21,31 @@ class Shape(NamedTuple):
     depth: int
 
 
+class BlockRam(NamedTuple):
+    """U85's internal buffers, in bytes."""
+
+    input: int
+    accumulators: int
+    output: int
+    chain_slot: int  # one of six
+
+
+_BLOCK_RAMS = {
+    128: BlockRam(8192, 8192, 2048, 128),
+    256: BlockRam(16384, 16384, 2048, 256),
+    512: BlockRam(16384, 32768, 4096, 512),
+    1024: BlockRam(16384, 65536, 4096, 1024),
+    2048: BlockRam(32768, 131072, 8192, 2048),
+}
+_INPUT_UNITS = {  # with any other micro-block, and with one of 1x4
+    128: (((1, 2), (1, 1), (1, 1)), ((1, 2), (1, 1), (1, 1))),
+    256: (((2, 2), (1, 2), (1, 1)), ((1, 4), (1, 2), (1, 1))),
+    512: (((2, 2), (1, 2), (1, 1)), ((1, 4), (1, 2), (1, 1))),
+    1024: (((2, 4), (2, 2), (1, 2)), ((2, 4), (1, 4), (1, 2))),
+    2048: (((4, 4), (2, 4), (2, 2)), ((4, 4), (2, 4), (1, 4))),
+}
+
+
 class Accelerator(Struct, frozen=True):
     family: FamilyName
     macs: int  # a cycle, over all cores
@@ -40,6 +65,15 @@ class Accelerator(Struct, frozen=True):
     @property
     def micro_block(self) -> Shape:
         return self.micro_blocks[0]
+
+    @property
+    def block_ram(self) -> BlockRam:
+        return _BLOCK_RAMS[self.macs]
+
+    def input_units(self, micro_block: tuple[int, int]) -> tuple[tuple[int, int], ...]:
+        """The rows and columns in which U85 allocates its input buffer, for pixels of 16, 32 and more bytes."""
+        usual, in_one_row = _INPUT_UNITS[self.macs]
+        return in_one_row if micro_block == (1, 4) else usual
 
     @property
     def table_address(self) -> int:

@@ -222,6 +222,7 @@ class Kernel(Struct, frozen=True, gc=False):
     arithmetic: Arithmetic
     # What the decoder saw, for the hazard check. The emitter works these out for itself.
     shram: ShramSplit | None = None
+    operands_sent: int = 0  # U85: the offset of the oldest command, of those in CHAIN_REGISTERS, that it uses
 
     @property
     def table(self) -> Span | None:
@@ -234,11 +235,28 @@ class Kernel(Struct, frozen=True, gc=False):
 
     @property
     def runs_whole(self) -> bool:
-        """Whether no stream of Arm's cuts such a kernel into rows.
+        """Whether the kernel may not be cut into rows.
 
-        Transposed convolutions were taken out of cascades because of faults.
+        Arm took transposed convolutions out of cascades because of faults.
         """
-        return self.window.upscale is Upscale.ZEROS
+        return self.window.upscale is Upscale.ZEROS or self.is_rigid
+
+    @property
+    def is_rigid(self) -> bool:
+        """Whether it is a U85 kernel that must keep its shape and its block, as Vela chose them."""
+        arithmetic = self.arithmetic
+        return (
+            self.reorders_output
+            or self.kind is Kind.RESIZE
+            or self.mode in ("IFM2_WEIGHTS", "ARGMAX_X", "ARGMAX_Y")
+            or arithmetic.accumulator_source is not AccumulatorSource.RESET
+            or self.ofm.storage is Storage.NONE
+        )
+
+    @property
+    def reorders_output(self) -> bool:
+        """Whether U85 transposes or reverses the output, so that its blocks do not land in order."""
+        return self.arithmetic.transpose != (0, 1, 2) or self.arithmetic.reverse is not None
 
     def with_inputs(self, views: Iterable[FeatureMap]) -> "Kernel":
         """The kernel with other feature maps in place of `inputs`."""

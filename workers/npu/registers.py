@@ -262,6 +262,12 @@ U85_REGISTERS = _COMMON | {
     "DMA0_IDX_SKIP1": _stride(0x39),
 }
 
+# U85 must be sent these again around each kernel of a chain, even if their values have not changed.
+CHAIN_REGISTERS = frozenset(
+    {"OFM_PRECISION", "IFM_PRECISION", "IFM2_PRECISION"}
+    | {*_feature_map("IFM", 0, 0, 0), *_feature_map("IFM2", 0, 0, 0)}
+)
+
 REGISTERS: dict[FamilyName, dict[str, Register]] = {
     "u55": U55_REGISTERS,
     "u65": U55_REGISTERS,

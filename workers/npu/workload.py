@@ -73,6 +73,11 @@ class Workload(NamedTuple):
     fast_weights: Numbers = 0
     input_share: Numbers = 1  # of the output's size, where a resize or a broadcast repeats the first input
     operand_weights: Numbers = 0  # whether the second input holds the weights
+    unit_turns: Numbers = 0  # whether micro-blocks of 2x2 and of 1x4 both serve
+    rigid: Numbers = 0  # whether the block may not even be shortened
+    kept_height: Numbers = 0  # of Vela's block, where no other is used
+    kept_width: Numbers = 0
+    kept_depth: Numbers = 0
 
 
 def workload_of(kernel: Kernel, accelerator: Accelerator) -> Workload:

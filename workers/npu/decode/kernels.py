@@ -3,6 +3,7 @@
 Long streams repeat a few settings at many addresses, so each distinct group of settings is parsed once.
 """
 
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -12,8 +13,9 @@ from workers.npu.accelerators import Shape
 from workers.npu.commands import FeatureMap, Kernel, Kind, ShramSplit, Span, Storage, WeightFormat, Window
 from workers.npu.decode.arithmetic import read_arithmetic
 from workers.npu.decode.state import RegisterState
-from workers.npu.decode.usage import PADDING, RegisterUsage, find_usage
+from workers.npu.decode.usage import PADDING, RegisterUsage, find_usage, is_addressed
 from workers.npu.errors import NotModelledError, StreamError
+from workers.npu.registers import CHAIN_REGISTERS
 
 _OPERANDS = ("IFM", "IFM2", "OFM")
 _NOWHERE = (0, 0, 0, 0)
@@ -36,10 +38,17 @@ class KernelReader:
         self._read_settings = itemgetter(*usage.settings)
         self._read_bases = [
             itemgetter(*(f"{name}_BASE{tile}" for tile in range(4)))
-            if usage.storage.get(name) is Storage.MEMORY
+            if is_addressed(name, usage.storage.get(name))
             else lambda _: _NOWHERE
             for name in _OPERANDS
         ]
+        bases = (
+            f"{name}_BASE{tile}"
+            for name in _OPERANDS
+            if usage.storage.get(name) is Storage.MEMORY
+            for tile in range(4)
+        )
+        self._resent = CHAIN_REGISTERS & {*usage.settings, *bases} if state.is_u85 else ()
         self._parsed: dict[tuple[int, ...], _Parsed] = {}
 
     def read(self, offset: int) -> Kernel:
@@ -59,6 +68,7 @@ class KernelReader:
             self._spans(self._usage.scale_streams),
             self._state.get("BLOCKDEP"),
             *rest,
+            min(map(self._state.offsets.get, self._resent, repeat(-1))) if self._resent else 0,
         )
 
     def _spans(self, streams: tuple[str, ...]) -> tuple[Span, ...]:

@@ -13,6 +13,7 @@ class RegisterState:
         self.is_u85 = accelerator.family == "u85"
         self.table = REGISTERS[accelerator.family]
         self.values = values
+        self.offsets: dict[str, int] = {}  # U85: where each register was last set
 
     def get(self, name: str, field: str = "value") -> int:
         return self.table[name].fields[field].unpack(self.values[name])

@@ -32,6 +32,8 @@ def decode(commands: bytes, accelerator: Accelerator) -> list[Command]:
     for at in [at for at, name in enumerate(names) if name in _ACTING or not name]:
         name, offset = names[at], offsets[at]
         state.values.update(zip(names[start : at + 1], values[start : at + 1], strict=True))
+        if state.is_u85:
+            state.offsets.update(zip(names[start:at], offsets[start:at], strict=True))
         start = at + 1
         if name in _KINDS:
             key = name, values[at], read_selectors(state.values)

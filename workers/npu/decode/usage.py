@@ -37,6 +37,11 @@ def find_usage(state: RegisterState, kind: Kind, mode: str) -> RegisterUsage:
     return RegisterUsage(storage, weights, scales, tuple(settings))
 
 
+def is_addressed(name: str, storage: Storage | None) -> bool:
+    """Whether an operand has a place in memory. Vela gives one even to an OFM that is not stored."""
+    return storage is Storage.MEMORY or (name == "OFM" and storage is Storage.NONE)
+
+
 def _has_ifm2(state: RegisterState, kind: Kind, mode: str) -> bool:
     if kind is Kind.ELEMENTWISE:
         return mode not in UNARY_MODES
@@ -62,7 +67,7 @@ def _has_scales(state: RegisterState, kind: Kind, mode: str) -> bool:
     if kind in (Kind.ELEMENTWISE, Kind.RESIZE) or state.get("OFM_PRECISION", "global_scale"):
         return False
     if state.is_u85:
-        return not state.get("ACC_FORMAT", "no_output")
+        return True
     # Vela's older core clears the global-scale bit for pools that do not scale at all.
     return kind is not Kind.POOL or not (mode == "MAX" or any(map(state.get, PADDING)))
 
@@ -107,7 +112,7 @@ def _u85_settings(kind: Kind, mode: str, weights: tuple[str, ...]) -> list[str]:
 
 def _operand_settings(state: RegisterState, name: str, storage: Storage) -> list[str]:
     settings = [f"{name}_PRECISION", f"{name}_ZERO_POINT"]
-    if storage is Storage.MEMORY:
+    if is_addressed(name, storage):
         settings += [f"{name}_{part}" for part in _LAYOUT]
     elif storage is Storage.CHAINED:
         settings.append(f"{name}_REGION")

@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from workers.npu.accelerators import Accelerator, Shape
+from workers.npu.accelerators import Shape
 from workers.npu.commands import BRICK, FeatureMap, Kernel, Window
-from workers.npu.emit.ranges import bounds, channel_offset, overlap, runs_in_address_order
+from workers.npu.emit.ranges import bounds, channel_offset, overlap
 from workers.npu.rounding import ceil_divide
-from workers.npu.workload import input_block_depth
 
 _Interval = tuple[int, int]
 _Job = tuple[_Interval, _Interval, _Interval]  # rows, columns, channels
@@ -28,20 +27,9 @@ class Backing(NamedTuple):
     just_written: bool  # by the previous kernel, though perhaps not where the input reads it
 
 
-def blockdep(previous: Kernel, kernel: Kernel, backings: Sequence[Backing], accelerator: Accelerator) -> int:
-    """The highest safe BLOCKDEP. `backings` has one entry for each of the kernel's inputs."""
-    loses_table = accelerator.tables_share_banks and previous.table and not kernel.table
-    if loses_table or not runs_in_address_order(previous.ofm):
-        return 0
-    written, lowest = bounds(previous.ofm), accelerator.max_blockdep
-    for source, backing in zip(kernel.inputs, backings, strict=True):
-        if backing.just_written or overlap(bounds(source), written):
-            # Arm's compiler takes the smaller of two buffers to be broadcast.
-            smaller = backing.size < max(each.size for each in backings)
-            lowest = min(
-                lowest, 0 if smaller else _against(previous, kernel, source, accelerator.max_blockdep)
-            )
-    return lowest
+def follows(previous: Kernel, source: FeatureMap, backing: Backing) -> bool:
+    """Whether an input may hold what the previous kernel writes."""
+    return backing.just_written or overlap(bounds(source), bounds(previous.ofm))
 
 
 class _JobInputs(NamedTuple):
@@ -54,12 +42,11 @@ class _JobInputs(NamedTuple):
     job_depth: int
 
 
-def _against(previous: Kernel, kernel: Kernel, source: FeatureMap, most: int) -> int:
-    broadcast = kernel.ifm2 is not None and source.shape != kernel.shape
-    if broadcast or _layout(source) != _layout(previous.ofm):
+def lead(previous: Kernel, kernel: Kernel, source: FeatureMap, job_depth: int, most: int) -> int:
+    """The BLOCKDEP that one input allows, if each job reads `job_depth` of its channels."""
+    if _layout(source) != _layout(previous.ofm):
         return 0
     origin = previous.ofm.bases[0]
-    job_depth = input_block_depth(kernel) or kernel.block.depth
     reader = _JobInputs(_measured_from(origin, source), kernel.shape, kernel.block, kernel.window, job_depth)
     return _first_meeting(_measured_from(origin, previous.ofm), previous.block, reader, most)
 

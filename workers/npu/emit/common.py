@@ -6,15 +6,30 @@ shared, and must not be changed.
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 from workers.npu.accelerators import FamilyName, Shape
-from workers.npu.commands import FeatureMap, Span, Storage, Window
+from workers.npu.commands import INTERNAL, DmaSide, FeatureMap, Span, Storage, Window
 from workers.npu.registers import QUANTIZED, REGISTERS
 
 Values = dict[str, int]  # by register, in the order in which they are sent
 CACHED = 4096  # groups of each kind: more than a large network has
 
+_INTERNAL_TARGET = 3  # in the region field of a DMA to internal memory: on U65, a mask of both cores
 _BASES = {name: [f"{name}_BASE{tile}" for tile in range(4)] for name in ("IFM", "IFM2", "OFM")}
+
+
+class ElementType(NamedTuple):
+    """What an operand's precision and zero point registers say of it."""
+
+    signed: bool
+    size: int
+    bricked: bool
+    zero_point: int
+
+    @classmethod
+    def of(cls, view: FeatureMap) -> "ElementType":
+        return cls(view.signed, view.element_size, view.bricked, view.zero_point)
 
 
 def encoded(family: FamilyName, **numbers: int) -> Values:
@@ -71,11 +86,10 @@ def _layout_values(family: FamilyName, name: str, numbers: tuple[int, ...]) -> V
     return encoded(family, **{f"{name}_{part}": number for part, number in zip(parts, numbers, strict=True)})
 
 
-def add_bases(values: Values, name: str, view: FeatureMap | None) -> None:
-    if view and view.storage is Storage.MEMORY:
-        if min(view.bases) < 0:
-            raise ValueError(f"the {name} starts before its region")
-        values.update(zip(_BASES[name], view.bases, strict=True))
+def add_bases(values: Values, name: str, view: FeatureMap) -> None:
+    if min(view.bases) < 0:
+        raise ValueError(f"the {name} starts before its region")
+    values.update(zip(_BASES[name], view.bases, strict=True))
 
 
 def add_streams(values: Values, name: str, spans: Sequence[Span], count: int) -> None:
@@ -93,3 +107,17 @@ def broadcast_fields(view: FeatureMap, shape: Shape) -> dict[str, bool]:
         return {"scalar": True}
     axes = zip(Shape._fields, view.broadcast, view.shape, shape, strict=True)
     return {axis: marked or size < needed for axis, marked, size, needed in axes}
+
+
+@lru_cache(CACHED)
+def type_values(family: FamilyName, name: str, element: ElementType, **fields: Any) -> Values:
+    """An operand's precision, with any further fields of that register, and its zero point."""
+    register = REGISTERS[family][f"{name}_PRECISION"]
+    precision = register.encode(signed=element.signed, size=element.size, bricked=element.bricked, **fields)
+    return {f"{name}_PRECISION": precision, f"{name}_ZERO_POINT": quantized(element.zero_point)}
+
+
+def dma_region(side: DmaSide) -> dict[str, int]:
+    """The fields that name the memory on one side of a DMA."""
+    internal = side.region == INTERNAL
+    return {"region": _INTERNAL_TARGET if internal else side.region, "internal": internal}

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from workers.npu.accelerators import BANK_SIZE, Accelerator
-from workers.npu.commands import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Span
+from workers.npu.commands import BRICK, INDEX_SIZE, INTERNAL, Dma, DmaSide, FeatureMap, Kernel, Span, Storage
 
 
 class Ranges(NamedTuple):
@@ -17,17 +17,29 @@ class Ranges(NamedTuple):
 
 def ranges_of(command: Kernel | Dma, accelerator: Accelerator) -> Ranges:
     if isinstance(command, Dma):
-        source, destination = (
-            Span(side.region, side.address, command.length) for side in (command.source, command.destination)
-        )
-        return Ranges([source], [destination])
+        reads = [_dma_bounds(command, command.source)]
+        if index := command.index:
+            planes, runs = command.counts
+            reads.append(
+                Span(index.region, index.address, (planes - 1) * index.plane_stride + runs * INDEX_SIZE)
+            )
+        return Ranges(reads, [_dma_bounds(command, command.destination)])
     reads = [*map(bounds, command.inputs), *command.weights, *command.scales]
-    writes = [bounds(command.ofm)]
+    writes = [bounds(command.ofm)] if command.ofm.storage is Storage.MEMORY else []
     if command.table:
         reads.append(command.table)
     if accelerator.tables_share_banks:
         writes.append(Span(INTERNAL, 0, accelerator.banks * BANK_SIZE))
     return Ranges(reads, writes)
+
+
+def _dma_bounds(dma: Dma, side: DmaSide) -> Span:
+    planes, runs = dma.counts
+    last_run = dma.index.maximum if dma.index and side.indexed else runs - 1
+    moves = (planes - 1) * side.strides[0], last_run * side.strides[1]
+    return Span(
+        side.region, side.address + sum(min(each, 0) for each in moves), sum(map(abs, moves)) + dma.length
+    )
 
 
 def bounds(feature_map: FeatureMap) -> Span:

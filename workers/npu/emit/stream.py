@@ -22,6 +22,11 @@ class StreamWriter:
             sent[name] = values[name]
             self._words += self._table[name].words(values[name])
 
+    def forget(self, names: Iterable[str]) -> None:
+        """Send these registers at their next use, whatever their values."""
+        for name in names:
+            self._sent.pop(name, None)
+
     def start(self, operation: str, waits: Iterable[Wait], mode: str | None = None) -> None:
         """Start a kernel in one of its modes, or a DMA, after its waits."""
         for wait in waits:

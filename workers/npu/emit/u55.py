@@ -1,16 +1,13 @@
 """The register values of a U55 or U65 kernel or DMA, from its typed fields alone."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from workers.npu.accelerators import TABLE_SLOT_SIZE, Accelerator
 from workers.npu.commands import (
-    INTERNAL,
     Activation,
     Arithmetic,
     Dma,
-    DmaSide,
-    FeatureMap,
     Kernel,
     Kind,
     ShramSplit,
@@ -18,38 +15,31 @@ from workers.npu.commands import (
 )
 from workers.npu.emit.common import (
     CACHED,
+    ElementType,
     Values,
     add_bases,
     add_streams,
     broadcast_fields,
+    dma_region,
     encoded,
     layout_values,
     quantized,
     shape_values,
+    type_values,
     window_values,
 )
 from workers.npu.registers import U55_REGISTERS
-
-_BOTH_CORES = 3  # in the region field of a DMA to SHRAM
-
-
-class _Element(NamedTuple):
-    """What an operand's precision and zero point registers say of it."""
-
-    signed: bool
-    size: int
-    bricked: bool
-    zero_point: int
-
-    @classmethod
-    def of(cls, view: FeatureMap) -> "_Element":
-        return cls(view.signed, view.element_size, view.bricked, view.zero_point)
 
 
 def kernel_values(kernel: Kernel, shram: ShramSplit, accelerator: Accelerator) -> Values:
     ifm, ifm2, ofm, arithmetic = kernel.ifm, kernel.ifm2, kernel.ofm, kernel.arithmetic
     activation, scales, ifm_type, ofm_type = _arithmetic_values(
-        kernel.kind, kernel.mode, arithmetic, _Element.of(ifm), _Element.of(ofm), accelerator.table_address
+        kernel.kind,
+        kernel.mode,
+        arithmetic,
+        ElementType.of(ifm),
+        ElementType.of(ofm),
+        accelerator.table_address,
     )
     values = shape_values("u55", kernel.shape, kernel.block, kernel.window) | activation
     values["IFM_DEPTH"] = U55_REGISTERS["IFM_DEPTH"].pack(value=ifm.shape.depth)
@@ -70,13 +60,14 @@ def kernel_values(kernel: Kernel, shram: ShramSplit, accelerator: Accelerator) -
     values |= ifm_type
     values |= layout_values("u55", "IFM", ifm)
     if ifm2:
-        values |= _second_type_values(_Element.of(ifm2))
+        values |= type_values("u55", "IFM2", ElementType.of(ifm2))
         scalar = ifm2.storage is Storage.SCALAR
         values |= {"IFM2_SCALAR": quantized(ifm2.scalar)} if scalar else layout_values("u55", "IFM2", ifm2)
     values |= ofm_type
     values |= layout_values("u55", "OFM", ofm)
     for name, view in (("IFM", ifm), ("IFM2", ifm2), ("OFM", ofm)):
-        add_bases(values, name, view)
+        if view and view.storage is Storage.MEMORY:
+            add_bases(values, name, view)
     add_streams(values, "WEIGHT", kernel.weights, accelerator.cores)
     add_streams(values, "SCALE", kernel.scales, accelerator.cores)
     values["BLOCKDEP"] = kernel.blockdep
@@ -89,14 +80,10 @@ def dma_values(dma: Dma) -> Values:
     if dma.counts != (1, 1) or dma.index:
         raise ValueError("only one-dimensional DMAs are emitted for U55 and U65")
 
-    def region(name: str, side: DmaSide) -> int:
-        internal = side.region == INTERNAL
-        return U55_REGISTERS[name].pack(region=_BOTH_CORES if internal else side.region, internal=internal)
-
     return {
-        "DMA0_SRC_REGION": region("DMA0_SRC_REGION", dma.source),
+        "DMA0_SRC_REGION": U55_REGISTERS["DMA0_SRC_REGION"].pack(**dma_region(dma.source)),
         "DMA0_SRC": dma.source.address,
-        "DMA0_DST_REGION": region("DMA0_DST_REGION", dma.destination),
+        "DMA0_DST_REGION": U55_REGISTERS["DMA0_DST_REGION"].pack(**dma_region(dma.destination)),
         "DMA0_DST": dma.destination.address,
         "DMA0_LEN": dma.length,
     }
@@ -104,7 +91,7 @@ def dma_values(dma: Dma) -> Values:
 
 @lru_cache(CACHED)
 def _arithmetic_values(
-    kind: Kind, mode: str, arithmetic: Arithmetic, ifm: _Element, ofm: _Element, table_address: int
+    kind: Kind, mode: str, arithmetic: Arithmetic, ifm: ElementType, ofm: ElementType, table_address: int
 ) -> tuple[Values, Values, Values, Values]:
     """The registers of the activation, of the scales, of the IFM's type and of the OFM's."""
     activation = _activation_values(arithmetic.activation, ofm, table_address)
@@ -118,8 +105,8 @@ def _arithmetic_values(
     return (
         activation,
         scales | operands,
-        _type_values("IFM", ifm, **scaling),
-        _type_values("OFM", ofm, global_scale=arithmetic.global_scale, rounding=output.rounding),
+        type_values("u55", "IFM", ifm, **scaling),
+        type_values("u55", "OFM", ofm, global_scale=arithmetic.global_scale, rounding=output.rounding),
     )
 
 
@@ -139,7 +126,7 @@ def _operand_scales(arithmetic: Arithmetic) -> tuple[Values, dict[str, Any]]:
     return {"OPA_SCALE": register.pack(multiplier=a.multiplier)} | encoded("u55", OPB_SCALE=b.multiplier), {}
 
 
-def _activation_values(activation: Activation, ofm: _Element, table_address: int) -> Values:
+def _activation_values(activation: Activation, ofm: ElementType, table_address: int) -> Values:
     slot = (activation.table.address - table_address) // TABLE_SLOT_SIZE if activation.table else 0
     forced = None
     if activation.limits:
@@ -155,14 +142,3 @@ def _activation_values(activation: Activation, ofm: _Element, table_address: int
         "ACTIVATION_MIN": quantized(low),
         "ACTIVATION_MAX": quantized(high),
     }
-
-
-@lru_cache(CACHED)
-def _second_type_values(element: _Element) -> Values:
-    return _type_values("IFM2", element)
-
-
-def _type_values(name: str, element: _Element, **fields: Any) -> Values:
-    register = U55_REGISTERS[f"{name}_PRECISION"]
-    precision = register.encode(signed=element.signed, size=element.size, bricked=element.bricked, **fields)
-    return {f"{name}_PRECISION": precision, f"{name}_ZERO_POINT": quantized(element.zero_point)}

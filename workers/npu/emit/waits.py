@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from workers.npu.accelerators import Accelerator
-from workers.npu.commands import Dma, Kernel, Wait
+from workers.npu.commands import Dma, Kernel, Storage, Wait
 from workers.npu.emit.ranges import Ranges, ranges_of
 
 _MOST_LEFT_RUNNING = 1  # Arm's streams never let more DMAs pass a wait
@@ -21,14 +21,16 @@ def waits_before_each(commands: Sequence[Kernel | Dma], accelerator: Accelerator
 class _Tracker:
     def __init__(self, accelerator: Accelerator) -> None:
         self._accelerator = accelerator
-        self._kernels: deque[Kernel] = deque(maxlen=accelerator.max_outstanding_kernels)
+        self._chains: deque[list[Kernel]] = deque(maxlen=accelerator.max_outstanding_kernels)
         self._dmas: deque[tuple[int, Ranges]] = deque()  # each with its place in `waits`
         self.waits: list[list[Wait]] = []
 
     def start(self, command: Kernel | Dma) -> None:
         self.waits.append([])
         if isinstance(command, Kernel):
-            self._kernels.append(command)
+            if not self._chains or self._chains[-1][-1].ofm.storage is not Storage.CHAINED:
+                self._chains.append([])
+            self._chains[-1].append(command)
             if self._dmas:
                 self._wait_for_dmas(ranges_of(command, self._accelerator))
             return
@@ -52,9 +54,9 @@ class _Tracker:
                 return
 
     def _wait_for_kernels(self, ranges: Ranges) -> None:
-        for newer, running in enumerate(reversed(self._kernels)):
-            if ranges.conflicts_with(ranges_of(running, self._accelerator)):
-                while len(self._kernels) > newer:
-                    self._kernels.popleft()
+        for newer, running in enumerate(reversed(self._chains)):
+            if any(ranges.conflicts_with(ranges_of(each, self._accelerator)) for each in running):
+                while len(self._chains) > newer:
+                    self._chains.popleft()
                 self.waits[-1].append(Wait(0, for_dma=False, outstanding=newer))
                 return

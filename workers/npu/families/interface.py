@@ -7,10 +7,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from workers.npu.accelerators import Accelerator, Shape
-from workers.npu.commands import Dma, Kernel
+from workers.npu.commands import Dma, FeatureMap, Kernel
 from workers.npu.cost.kernels import Cost, Site, Streams, estimate
 from workers.npu.cost.system import System
-from workers.npu.emit.blockdep import Backing, blockdep
+from workers.npu.emit.blockdep import Backing, follows, lead
+from workers.npu.emit.ranges import runs_in_address_order
 from workers.npu.rounding import Numbers, ceil_divide, round_up
 from workers.npu.workload import SPLIT_DEPTH, Block, Workload
 
@@ -43,7 +44,15 @@ class Family(ABC):
 
     def blockdep(self, previous: Kernel, kernel: Kernel, backings: Sequence[Backing]) -> int:
         """How far a kernel may run ahead of the one before. `backings` has one for each of its inputs."""
-        return blockdep(previous, kernel, backings, self.accelerator)
+        if previous.reorders_output or not runs_in_address_order(previous.ofm):
+            return 0
+        most = lowest = self.accelerator.max_blockdep
+        for source, backing in zip(kernel.inputs, backings, strict=True):
+            if follows(previous, source, backing):
+                depths = self._job_depths(kernel, source, backing.size < max(each.size for each in backings))
+                leads = (lead(previous, kernel, source, depth, most) for depth in depths)
+                lowest = min(lowest, min(leads, default=0))
+        return lowest
 
     def cost(
         self, work: Workload, block: Block, sites: tuple[Site, Site, Site], streams: Streams, system: System
@@ -53,6 +62,13 @@ class Family(ABC):
 
     def with_block(self, kernel: Kernel, block: Shape) -> Kernel:
         return replace(kernel, block=block)
+
+    @abstractmethod
+    def _job_depths(self, kernel: Kernel, source: FeatureMap, is_smaller: bool) -> set[int]:
+        """How many channels of an input one job may read; none where Arm's compiler gives BLOCKDEP 0.
+
+        `is_smaller` says whether the kernel has another input in a larger buffer.
+        """
 
     def _distinct_blocks(self, layer: Workload, unit: Shape) -> Block:
         """The multiples of `unit` that are worth pricing, whether they fit or not."""

@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from workers.npu.accelerators import Accelerator, Shape
-from workers.npu.commands import Dma, Kernel, ShramSplit
+from workers.npu.commands import Dma, FeatureMap, Kernel, ShramSplit
+from workers.npu.emit.blockdep import Backing
 from workers.npu.emit.common import CACHED
 from workers.npu.emit.stream import StreamWriter
 from workers.npu.emit.u55 import dma_values, kernel_values
@@ -15,7 +16,7 @@ from workers.npu.families.interface import Family
 from workers.npu.registers import U55_REGISTERS
 from workers.npu.rounding import Numbers, round_up
 from workers.npu.shram import shram_layout
-from workers.npu.workload import Block, Workload, workload_of
+from workers.npu.workload import Block, Workload, input_block_depth, workload_of
 
 
 class U55Family(Family):
@@ -47,6 +48,16 @@ class U55Family(Family):
         return block._replace(
             height=np.minimum(block.height, round_up(rows, self.accelerator.micro_block.height))
         )
+
+    def blockdep(self, previous: Kernel, kernel: Kernel, backings: Sequence[Backing]) -> int:
+        loses_table = self.accelerator.tables_share_banks and previous.table and not kernel.table
+        return 0 if loses_table else super().blockdep(previous, kernel, backings)
+
+    def _job_depths(self, kernel: Kernel, source: FeatureMap, is_smaller: bool) -> set[int]:
+        # Arm's compiler takes the smaller of two buffers to be broadcast.
+        if is_smaller or (kernel.ifm2 is not None and source.shape != kernel.shape):
+            return set()
+        return {input_block_depth(kernel) or kernel.block.depth}
 
 
 class _Shram:

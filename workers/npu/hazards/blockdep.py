@@ -31,8 +31,8 @@ def safe_blockdep(previous: Kernel, kernel: Kernel, accelerator: Accelerator) ->
     inputs = [each for each in kernel.inputs if overlap(map_accesses(each), written)]
     if not inputs:
         return limit
-    if previous.arithmetic.reverse is not None or previous.arithmetic.transpose != (0, 1, 2):
-        return 0  # its blocks do not land in order
+    if previous.reorders_output:
+        return 0
     last_blocks = [
         map_accesses(previous.ofm, box) for box in islice(_blocks(previous, backwards=True), limit)
     ]

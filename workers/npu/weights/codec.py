@@ -12,7 +12,7 @@ from workers.npu.errors import StreamError
 from workers.npu.memory import Regions, read_span
 from workers.npu.weights.cache import SizedCache
 from workers.npu.weights.decompressor import decompress
-from workers.npu.weights.fast import decompress_fast
+from workers.npu.weights.fast import compress_fast, decompress_fast
 from workers.npu.weights.order import WeightLayout, Weights, from_streams, to_streams
 from workers.npu.weights.scales import Scales, decode_scales, encode_scales
 from workers.sandbox import CrashError, sandboxed
@@ -57,18 +57,20 @@ def _decompress_standard(stream: bytes) -> Weights:
 
 
 def encode_weight_streams(weights: Weights, layout: WeightLayout) -> list[bytes]:
-    """One aligned stream for each core that has a channel, in the standard format.
+    """One aligned stream for each core that has a channel, or one in all in the fast format.
 
     `weights` may be any range of output channels: it stands in for the layout's shape.
     """
     outputs, height, width, inputs = weights.shape
     streams = to_streams(weights, replace(layout, shape=(outputs, height, width, inputs)))
+    if layout.format.fast:
+        return [compress_fast(streams[0], always_raw=layout.format.sparse)]
     return _aligned([bytes(mlw_codec.encode(values.tolist())) for values in streams], b"\xff")
 
 
-def encode_scale_streams(scales: Scales, accelerator: Accelerator) -> list[bytes]:
-    """One aligned stream for each U55 or U65 core that has a channel."""
-    return _aligned(encode_scales(scales, accelerator.cores), b"\0")
+def encode_scale_streams(scales: Scales, accelerator: Accelerator, accumulator_bits: int) -> list[bytes]:
+    """One aligned stream for each U55 or U65 core that has a channel, or U85's one."""
+    return _aligned(encode_scales(scales, accelerator, accumulator_bits), b"\0")
 
 
 def _aligned(streams: Sequence[bytes], filler: bytes) -> list[bytes]:

@@ -38,20 +38,24 @@ def decode_scales(
         if len(stream) < share.size:
             raise StreamError("a scale stream holds fewer channels than its kernel has")
         share[:] = np.frombuffer(stream, np.uint8, share.size).reshape(share.shape)
-    layout = _U85_RECORDS[accumulator_bits] if accelerator.family == "u85" else _U55_RECORD
+    layout = _record(accelerator, accumulator_bits)
     bias, multiplier, shift = (_column(buffer, start, bits) for start, bits in layout)
     bias_bits = layout[0][1]
     return Scales(bias - (bias >> bias_bits - 1 << bias_bits), multiplier, shift)
 
 
-def encode_scales(scales: Scales, cores: int) -> list[bytes]:
-    """The stream of each U55 or U65 core that has a channel, unpadded."""
-    columns = [
-        column.astype("<i8").view(np.uint8).reshape(-1, 8)[:, : _bytes(bits)]
-        for column, (_, bits) in zip(scales, _U55_RECORD, strict=True)
-    ]
-    records = np.hstack(columns)
-    return [records[core::cores].tobytes() for core in range(min(cores, len(records)))]
+def encode_scales(scales: Scales, accelerator: Accelerator, accumulator_bits: int) -> list[bytes]:
+    """The stream of each U55 or U65 core that has a channel, or U85's one, unpadded."""
+    records = np.zeros((len(scales.bias), RECORD_SIZE), np.uint8)
+    for column, (start, bits) in zip(scales, _record(accelerator, accumulator_bits), strict=True):
+        size = _bytes(bits)
+        records[:, start : start + size] = column.astype("<i8").view(np.uint8).reshape(-1, 8)[:, :size]
+    count = 1 if accelerator.family == "u85" else min(accelerator.cores, len(records))
+    return [records[core::count].tobytes() for core in range(count)]
+
+
+def _record(accelerator: Accelerator, accumulator_bits: int) -> tuple[tuple[int, int], ...]:
+    return _U85_RECORDS[accumulator_bits] if accelerator.family == "u85" else _U55_RECORD
 
 
 def _bytes(bits: int) -> int:
