@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from farm.spec.errors import UsageError
 from farm.spec.spelling import unknown
 from farm.spec.target import Memory, MemoryKind, Port, Target
-from farm.targets.builtin import ACCELERATORS, builtin_target
+from farm.targets.builtin import ACCELERATORS, BUILTIN_TARGETS
 from farm.targets.named import NamedTarget
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def vela_target(
     hardware = Target(accelerator, system.positive("core_clock"), ports, 0, 0, 0)
     target = in_memory_mode(hardware, memory_mode, files)
     source = ", ".join(map(str, configs or [_ARM_CONFIG]))
-    is_builtin = target == builtin_target(accelerator)
+    is_builtin = target == BUILTIN_TARGETS[accelerator].target
     name = accelerator if is_builtin else f"{accelerator}-{system_config}-{memory_mode}"
     return NamedTarget(name, target, description=f"{system_config}, {memory_mode}", source=source)
 

@@ -71,7 +71,7 @@ class Accelerator(Struct, frozen=True):
         return _BLOCK_RAMS[self.macs]
 
     def input_units(self, micro_block: tuple[int, int]) -> tuple[tuple[int, int], ...]:
-        """The rows and columns in which U85 allocates its input buffer, for pixels of 16, 32 and more bytes."""
+        """The rows and columns in which U85 allots its input buffer, for pixels of 16, 32 or more bytes."""
         usual, in_one_row = _INPUT_UNITS[self.macs]
         return in_one_row if micro_block == (1, 4) else usual
 

@@ -149,6 +149,6 @@ class U85Family(Family):
 
 
 def _pixel_bytes(size: Numbers) -> tuple[Numbers, Numbers]:
-    """The room that so many bytes of a pixel take in the input buffer, and which of its three modes that is."""
+    """The room that so many bytes of a pixel take in the input buffer, and which of its three modes."""
     level = np.searchsorted([_INPUT_WORD, 2 * _INPUT_WORD], size)
     return round_up(size, _INPUT_WORD * 2**level), level
