@@ -1,4 +1,4 @@
-"""Whether a kernel's block is legal, and whether the SHRAM that its registers set aside can hold it."""
+"""Whether a U55 or U65 kernel's block is legal, and fits the SHRAM that its registers set aside."""
 
 from collections.abc import Iterator
 
@@ -15,14 +15,9 @@ _BUFFERS = 2  # one is filled while the other is used
 
 
 def buffer_faults(kernel: Kernel, accelerator: Accelerator) -> Iterator[str]:
-    if accelerator.family == "u85":
-        # It divides its own buffers, so no register can make them overlap.
-        if kernel.kind in (Kind.CONV, Kind.DEPTHWISE) and kernel.micro_block not in accelerator.micro_blocks:
-            yield f"has a micro-block that {accelerator.name} lacks"
-        return
     block, micro_block = kernel.block, kernel.micro_block
     if any(size % unit for size, unit in zip(block, micro_block, strict=True)):
-        yield f"has a block of {_text(block)}, which is no multiple of the micro-block {_text(micro_block)}"
+        yield f"has a block of {text_of(block)}, which is no multiple of the micro-block {text_of(micro_block)}"
     if block.depth < kernel.shape.depth and block.depth % BRICK:
         yield f"splits its channels in blocks of {block.depth}, which is no multiple of {BRICK}"
     for name, needed, given in _shram_needs(kernel, accelerator):
@@ -60,7 +55,7 @@ def _shram_needs(kernel: Kernel, accelerator: Accelerator) -> Iterator[tuple[str
 
 
 def _input_banks(kernel: Kernel, accelerator: Accelerator) -> int:
-    (rows, columns), size = _loaded_pixels(kernel), kernel.ifm.element_size
+    (rows, columns), size = loaded_pixels(kernel), kernel.ifm.element_size
     channels = channels_in_a_job(kernel, accelerator)
     if sums_channels(kernel):
         channels = min(channels, kernel.ifm.shape.depth)
@@ -69,7 +64,7 @@ def _input_banks(kernel: Kernel, accelerator: Accelerator) -> int:
     return _banks(pixels * round_up(channels * size, word), accelerator.ifm_granule * (2 if size == 4 else 1))
 
 
-def _loaded_pixels(kernel: Kernel) -> tuple[int, int]:
+def loaded_pixels(kernel: Kernel) -> tuple[int, int]:
     """The stored rows and columns that one block reads for one sub-kernel, where it lies worst."""
     window = kernel.window
     piece = replace(window, height=min(window.height, _SUB_KERNEL), width=min(window.width, _SUB_KERNEL))
@@ -96,5 +91,5 @@ def _banks(size: int, granule: int) -> int:
     return int(round_up(round_up(size, BANK_SIZE) // BANK_SIZE * _BUFFERS, granule))
 
 
-def _text(shape: Shape) -> str:
+def text_of(shape: Shape) -> str:
     return "x".join(map(str, shape))

@@ -13,6 +13,7 @@ from workers.npu.hazards.memory import Memory
 from workers.npu.hazards.operation import Operation, dma_operation, kernel_operation
 from workers.npu.hazards.precedent import TransposedConvolutions, sums_bricks, wait_faults
 from workers.npu.hazards.queues import Queues
+from workers.npu.hazards.u85 import Chains
 
 
 def find_hazards(
@@ -49,11 +50,15 @@ class _Walk:
         self._accelerator = accelerator
         self._previous: Kernel | None = None  # the last to write memory
         self._in_chain = False
+        self._chains = Chains(accelerator)
         self._transposed = TransposedConvolutions()
 
     def kernel_faults(self, kernel: Kernel, operation: Operation) -> Iterator[str]:
         yield from kernel_layout_faults(kernel)
-        yield from buffer_faults(kernel, self._accelerator)
+        if self._accelerator.family == "u85":
+            yield from self._chains.kernel_faults(kernel)
+        else:
+            yield from buffer_faults(kernel, self._accelerator)
         yield from self._transposed.stripe_faults(kernel)
         if sums_bricks(kernel, self._accelerator):
             yield "is a REDUCE_SUM over NHCWB16, where this accelerator needs NHWC"
@@ -68,6 +73,8 @@ class _Walk:
             self._previous = kernel
 
     def dma_faults(self, dma: Dma, operation: Operation) -> Iterator[str]:
+        if self._in_chain:
+            yield "starts inside a chain"
         yield from dma_layout_faults(dma, self._accelerator)
         yield from self.queues.start_dma(operation)
         if dma.counts == (1, 1) and dma.index is None:
