@@ -1,4 +1,4 @@
-"""Decodes stock U55 and U65 streams, emits them again, and counts the operations that differ.
+"""Decodes stock streams, emits them again, and counts the operations that differ.
 
 python -m benchmarks.reemission ZOO/models [--target ethos-u55-128]
 """
@@ -16,13 +16,12 @@ from workers.pipeline.legalize.prepare import compile_prepared
 from workers.pipeline.repair.settle import settle
 from workers.pipeline.vela.options import STOCK_OPTIONS
 
-TARGETS = [name for name, accelerator in ACCELERATORS.items() if accelerator.family != "u85"]
 FAULTS = ("other waits", "other registers", "higher BLOCKDEP")
 
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--target", "targets", multiple=True, default=TARGETS)
+@click.option("--target", "targets", multiple=True, default=list(ACCELERATORS))
 def main(folder: Path, targets: tuple[str, ...]) -> None:
     for name in targets:
         target = builtin_target(name)

@@ -4,7 +4,8 @@
 
 The models must run wholly on the NPU. A fault is *harmful* if it changes any kernel's output on seven inputs
 that the checks do not use, also with DMAs or kernels run as late as the waits allow, or if a comparison of
-single addresses shows that a BLOCKDEP is too high.
+single addresses shows that a BLOCKDEP is too high. A block that no part has room for, and a
+register that is not sent again around a U85 chain, are harmful by construction.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from pathlib import Path
 from farm.spec.options import VelaOptions
 from farm.targets import builtin_target
 from tests.support.checks import check_hazards, check_schedule, verify
-from tests.support.stream_faults import KINDS, behaviour, outruns_previous_kernel, seed_fault
+from tests.support.stream_faults import ALWAYS_HARMFUL, KINDS, behaviour, outruns_previous_kernel, seed_fault
 from tests.support.tuning import Tuner
 from workers.npu.commands import Dma, Kernel
 from workers.pipeline.vela.options import LOWERING
@@ -42,6 +43,8 @@ def builds(source: bytes) -> Iterator[Build]:
 
 
 def is_harmful(faulty: bytes, kind: str, sound: list[int]) -> bool:
+    if kind in ALWAYS_HARMFUL:
+        return True
     if kind == "blockdep":
         return outruns_previous_kernel(faulty)
     return any(behaviour(faulty, late) != sound for late in ((Dma, Kernel) if kind == "wait" else (None,)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from workers.npu.commands import Dma, Kernel, Wait
+from workers.npu.commands import Dma, Kernel, Storage, Wait
 from workers.npu.decode import decode, read_commands
 from workers.npu.emit.blockdep import Backing
 from workers.npu.emit.ranges import bounds
@@ -19,8 +19,8 @@ def reemission_counts(build, target):
         accelerator = stream.payload.accelerator
         family = family_of(accelerator)
         words = family.emit(list(_stripped(stream.commands, build.extents, target, family)))
-        stock_operations = _operations(stream.payload.commands, accelerator)
-        for stock, ours in zip(stock_operations, _operations(words, accelerator), strict=True):
+        stock_operations = operations_of(stream.payload.commands, accelerator)
+        for stock, ours in zip(stock_operations, operations_of(words, accelerator), strict=True):
             counts["operations"] += 1
             counts["waits"] += len(stock.waits)
             counts["other waits"] += stock.waits != ours.waits
@@ -37,7 +37,7 @@ class _Operation(NamedTuple):
     writes: dict[str, int]  # every command since the operation before, but BLOCKDEP and the waits
 
 
-def _operations(words, accelerator):
+def operations_of(words, accelerator):
     commands = {each.offset: each for each in decode(words, accelerator)}
     waits, writes = [], {}
     for offset, name, value in read_commands(words, accelerator):
@@ -53,12 +53,12 @@ def _operations(words, accelerator):
 
 def _stripped(commands, extents, target, family):
     """The kernels and DMAs, with our own BLOCKDEP."""
-    previous = None
+    previous = None  # the last kernel of the chain before
     for command in commands:
         if isinstance(command, Kernel):
             backings = [_backing(each, previous.ofm, extents, target) for each in command.inputs if previous]
             dependency = family.blockdep(previous, command, backings) if previous else 0
-            previous = command
+            previous = previous if command.ofm.storage is Storage.CHAINED else command
             yield replace(command, shram=None, blockdep=dependency)
         elif isinstance(command, Dma):
             yield command

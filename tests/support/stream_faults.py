@@ -17,7 +17,8 @@ from workers.pipeline.execute.device import Device, Watcher
 from workers.pipeline.execute.samples import TensorSpec, seeded_samples
 from workers.pipeline.formats.images import read_image
 
-KINDS = ("weight", "bias", "scale", "address", "padding", "wait", "blockdep")
+KINDS = ("weight", "bias", "scale", "address", "padding", "wait", "blockdep", "block", "resend")
+ALWAYS_HARMFUL = ("block", "resend")  # they break the hardware's rules by construction
 _ADDRESSES = ("IFM_BASE0", "IFM_BASE2", "IFM2_BASE0", "OFM_BASE0", "OFM_BASE2", "DMA0_SRC", "DMA0_DST")
 _PADDING = ("IFM_PAD_TOP", "IFM_PAD_LEFT", "IFM_PAD_BOTTOM", "IFM_PAD_RIGHT")
 
@@ -42,7 +43,13 @@ class Patcher:
         return self._with_bytes(start, struct.pack(f"<{len(words)}I", *words))
 
     def without_wait(self, offset):
-        return self.with_command(offset, "OP_PMU_MASK")
+        return self.without_command(offset, "OP_DMA_WAIT")
+
+    def without_command(self, offset, name):
+        table = REGISTERS[self.accelerator.family]
+        idle = table["OP_PMU_MASK"].words() * len(table[name].words())
+        start = self.file.index(self.stream.payload.commands) + 4 * offset
+        return self._with_bytes(start, struct.pack(f"<{len(idle)}I", *idle))
 
     def with_flipped_bit(self, kernel, span, byte, bit):
         """The span may be a buffer that a DMA has filled from the constants."""
@@ -69,6 +76,10 @@ def seed_fault(file, kind, random):
     patcher = Patcher(file)
     if kind in ("weight", "bias", "scale"):
         return _seed_in_constants(patcher, kind, random)
+    if kind in ALWAYS_HARMFUL:
+        return (
+            _seed_huge_block(patcher, random) if kind == "block" else _drop_resent_register(patcher, random)
+        )
     names = {"address": _ADDRESSES, "padding": _PADDING, "wait": ("OP_DMA_WAIT", "OP_KERNEL_WAIT")}
     highest = patcher.accelerator.max_blockdep
     commands = patcher.commands(*names.get(kind, ["BLOCKDEP"]))
@@ -82,6 +93,37 @@ def seed_fault(file, kind, random):
     if kind == "blockdep":
         return patcher.with_command(offset, name, random.randint(value + 1, highest))
     return patcher.with_command(offset, name, value ^ (1 << random.randrange(11) if kind == "address" else 1))
+
+
+def _seed_huge_block(patcher, random):
+    """The largest rows and columns that the registers hold: their sums alone exceed any part's memory."""
+    table, places, start = REGISTERS[patcher.accelerator.family], [], 0
+    writes = patcher.commands("OFM_BLK_HEIGHT", "OFM_BLK_WIDTH")
+    for kernel in patcher.kernels:
+        own = [each for each in writes if start <= each[0] < kernel.offset]
+        places += [own] if len(own) == 2 and kernel.kind is not Kind.ELEMENTWISE else []
+        start = kernel.offset
+    if not places:
+        return None
+    for offset, name, _ in random.choice(places):
+        patcher = Patcher(patcher.with_command(offset, name, table[name].pack(**table[name].unpack(-1))))
+    return patcher.file
+
+
+def resent_registers(patcher):
+    """The offset and name of each command that sets a register to the value that it already has."""
+    values, found = {}, []
+    for offset, name, value in read_commands(patcher.stream.payload.commands, patcher.accelerator):
+        if values.get(name) == value and not name.startswith("OP_"):
+            found.append((offset, name))
+        values[name] = value
+    return found
+
+
+def _drop_resent_register(patcher, random):
+    """Vela repeats a value only around a chain."""
+    places = resent_registers(patcher)
+    return patcher.without_command(*random.choice(places)) if places else None
 
 
 def _seed_in_constants(patcher, kind, random):

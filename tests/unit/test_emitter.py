@@ -17,15 +17,13 @@ from workers.npu.decode import decode
 from workers.npu.families import family_of
 from workers.pipeline.repair.settle import settle
 
-TARGETS = [name for name, accelerator in ACCELERATORS.items() if accelerator.family != "u85"]
-
 
 def round_trip(commands, accelerator):
     return decode(family_of(accelerator).emit(commands), accelerator)
 
 
 @pytest.mark.parametrize("optimise", ["Performance", "Size"])
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", ACCELERATORS)
 def test_velas_streams_come_out_again(name, optimise):
     target, waits = builtin_target(name), 0
     for model in (resnet(), mobilenet(), keyword_spotter(dtype="int16"), *map(random_model, range(4))):

@@ -13,8 +13,10 @@ from tests.support.operator_models import operator_model
 from workers.npu.accelerators import ACCELERATORS
 from workers.npu.commands import Span, WeightFormat
 from workers.npu.errors import StreamError
+from workers.npu.memory import read_span
 from workers.npu.weights.cache import SizedCache
 from workers.npu.weights.codec import WeightReader, encode_scale_streams, encode_weight_streams
+from workers.npu.weights.fast import compress_fast, decompress_fast
 from workers.npu.weights.order import WeightLayout
 from workers.npu.weights.scales import Scales, decode_scales
 from workers.pipeline.formats.tflite.read import read_model
@@ -68,11 +70,13 @@ def test_any_range_of_channels_survives_a_round_trip(layout, start):
 )
 def test_scales_survive_a_round_trip(accelerator, records):
     scales = Scales(*np.array(records, np.int64).T)
-    decoded = decode_scales(encode_scale_streams(scales, accelerator), len(records), accelerator, 32)
+    decoded = decode_scales(encode_scale_streams(scales, accelerator, 32), len(records), accelerator, 32)
     np.testing.assert_array_equal(decoded, scales)
 
 
-@pytest.mark.parametrize("accelerator", ["ethos-u55-32", "ethos-u55-128", "ethos-u65-512"])
+@pytest.mark.parametrize(
+    "accelerator", ["ethos-u55-32", "ethos-u55-128", "ethos-u65-512", "ethos-u85-256", "ethos-u85-512"]
+)
 @pytest.mark.parametrize("name", ["conv_depth_first", "conv_part_kernel"])
 def test_velas_weights_decode_to_the_models_and_run_at_another_block_depth(name, accelerator):
     model = operator_model(name, "int8")
@@ -87,7 +91,7 @@ def test_velas_weights_decode_to_the_models_and_run_at_another_block_depth(name,
     kernel = replace(kernel, block=block)
     streams = encode_weight_streams(weights, WeightLayout.of(kernel, program.accelerator))
     cores = len(streams)
-    streams += encode_scale_streams(scales, program.accelerator)
+    streams += encode_scale_streams(scales, program.accelerator, 32)
     program.regions |= {3 + index: np.frombuffer(stream, np.uint8) for index, stream in enumerate(streams)}
     spans = tuple(Span(3 + index, 0, len(stream)) for index, stream in enumerate(streams))
     program.commands = [replace(kernel, weights=spans[:cores], scales=spans[cores:])]
@@ -141,3 +145,35 @@ def test_the_cache_drops_what_was_used_longest_ago():
     cache.get("a")
     cache.put("c", 3, 4)
     assert [cache.get(key) for key in "abc"] == [1, None, 3]
+
+
+@quick
+@given(st.integers(-255, 0), st.sampled_from([1, 3, 4, 5, 16, 17, 256]), st.booleans(), st.integers(0, 9))
+def test_fast_weights_survive_a_round_trip(lowest, span, always_raw, seed):
+    values = np.random.default_rng(seed).integers(lowest, lowest + span, 1024, np.int16)
+    stream = compress_fast(values, always_raw)
+    np.testing.assert_array_equal(decompress_fast(stream), values)
+    assert len(stream) == 32 + (1024 if always_raw or span > 16 else 512 if span > 4 else 256)
+
+
+@pytest.mark.parametrize("accelerator", ["ethos-u85-256", "ethos-u85-1024"])
+def test_u85_streams_are_encoded_again_in_each_format(accelerator):
+    """Fast weights and scales come out as Vela's bytes. Our standard encoder is another one."""
+    formats = set()
+    names = ("conv_depth_first", "conv_three_values", "conv_nine_values", "conv_sparse", "depthwise")
+    for name, dtype in (*((name, "int8") for name in names), ("conv_depth_first", "int16")):
+        program = NpuProgram(operator_model(name, dtype), accelerator, optimise="Size")
+        (kernel,), reader = program.kernels, WeightReader(program.accelerator)
+        weights, layout = (
+            reader.weights(kernel, program.regions),
+            WeightLayout.of(kernel, program.accelerator),
+        )
+        streams = encode_weight_streams(weights, layout)
+        np.testing.assert_array_equal(reader.decode(tuple(streams), layout), weights)
+        if layout.format.fast:
+            assert streams == [read_span(program.regions, span) for span in kernel.weights]
+        scales, bits = reader.scales(kernel, program.regions), kernel.arithmetic.accumulator_bits
+        stream = read_span(program.regions, kernel.scales[0])
+        assert encode_scale_streams(scales, program.accelerator, bits) == [stream]
+        formats.add("fast" if layout.format.fast else "sparse" if layout.format.sparse else "standard")
+    assert formats == {"standard", "sparse", "fast"}

@@ -17,7 +17,7 @@ _BUFFERS = 2  # one is filled while the other is used
 def buffer_faults(kernel: Kernel, accelerator: Accelerator) -> Iterator[str]:
     block, micro_block = kernel.block, kernel.micro_block
     if any(size % unit for size, unit in zip(block, micro_block, strict=True)):
-        yield f"has a block of {text_of(block)}, which is no multiple of the micro-block {text_of(micro_block)}"
+        yield f"has a block of {text_of(block)}, no multiple of the micro-block {text_of(micro_block)}"
     if block.depth < kernel.shape.depth and block.depth % BRICK:
         yield f"splits its channels in blocks of {block.depth}, which is no multiple of {BRICK}"
     for name, needed, given in _shram_needs(kernel, accelerator):

@@ -28,7 +28,7 @@ def block_faults(kernel: Kernel, accelerator: Accelerator) -> Iterator[str]:
     if kernel.kind is not Kind.RESIZE and (
         block.height % micro_block.height or block.width % micro_block.width
     ):
-        yield f"has a block of {text_of(block)}, which is no multiple of the micro-block {text_of(micro_block)}"
+        yield f"has a block of {text_of(block)}, no multiple of the micro-block {text_of(micro_block)}"
     unit = max(BRICK, micro_block.depth) if kernel.kind is Kind.CONV else BRICK
     if block.depth < kernel.shape.depth and block.depth % unit:
         yield f"splits its channels in blocks of {block.depth}, which is no multiple of {unit}"
@@ -73,7 +73,7 @@ def _needs(kernel: Kernel, accelerator: Accelerator) -> Iterator[tuple[str, int,
         columns = (width - 1) * across.step // across.unit + 2
         yield "chaining buffer", height * columns * round_up(depth, BRICK) * size, ram.chain_slot
     elif kernel.kind is Kind.ELEMENTWISE:
-        # It works a row at a time. Vela rounds the width up, and lets a broadcast along the depth lift the limit.
+        # It works a row at a time. Vela rounds the width up, and has no limit where the depth is broadcast.
         if not any(each.broadcast[2] for each in (kernel.ifm, kernel.ifm2) if each):
             unit = BRICK if kernel.reorders_output else kernel.micro_block.width
             yield "output buffer", (width - unit + 1) * depth * size, ram.output
@@ -84,7 +84,7 @@ def _needs(kernel: Kernel, accelerator: Accelerator) -> Iterator[tuple[str, int,
 
 
 def _copies(kernel: Kernel, accelerator: Accelerator) -> int:
-    """A convolution fills one block while it uses another, unless even its least block is too large for that."""
+    """A convolution fills one block while it uses another, unless even its least block is too large."""
     if kernel.kind is not Kind.CONV:
         return 1
     sides = list(kernel.micro_block[:2])
