@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from farm.spec.errors import UsageError
-from farm.spec.spelling import unknown
 from farm.spec.target import Target
+from farm.spelling import unknown
 from farm.targets.builtin import BUILTIN_TARGETS
 from farm.targets.named import NamedTarget
 from farm.targets.vela_config import in_memory_mode
