@@ -93,6 +93,9 @@ def _print_row(*cells: str) -> None:
 
 
 def _as_measured(target: Target, count: Count) -> Target:
+    """The target with the limits that the FVP's timing adapters had, where the kit's file gives others."""
+    if target.family == "u65":  # the kit's file leaves out the requests in flight, and Vela's own has them
+        return vela_target(count.accelerator, [], count.system_config, count.memory_mode).target
     if not count.read_latency:
         return target
     sram, external = target.ports

@@ -2,7 +2,6 @@
 
     python -m benchmarks.tuning compare ZOO/models [--target ethos-u55-128] [--every-model]
     python -m benchmarks.tuning survey FOLDER... [--target ethos-u55-128]
-    python -m benchmarks.tuning agreement FOLDER [--target ethos-u55-128]
     python -m benchmarks.tuning timing MODEL.tflite...
 
 `compare` takes the models marked as the tuning set in the models.csv beside the folder, or else all of them.
@@ -25,11 +24,8 @@ from farm.spec.build import FrontPoint
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from farm.targets import named_target
-from workers.npu.cost.stream import estimate_streams
-from workers.pipeline.formats.images import read_image
 from workers.pipeline.repair.settle import settle
 from workers.pipeline.tune.candidates import Score, vela_candidate
-from workers.pipeline.tune.system import system_of
 
 FAMILIES = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
 CACHES = (64 << 10, 384 << 10)
@@ -151,25 +147,6 @@ def _outcome(result: Result) -> str:
         return " ".join(["scheduled by us", *remarks])
     why = result.notes[-1].partition("is kept: ")[2]
     return " ".join(["kept Vela's:", why.rpartition(" bytes, ")[2], *remarks])
-
-
-@main.command()
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--target", "names", multiple=True, default=("ethos-u55-128", "ethos-u55-256", "ethos-u65-256"))
-def agreement(folder: Path, names: Sequence[str]) -> None:
-    """The stream cost model's cycles over Vela's own estimate, for default builds."""
-    for name in names:
-        target, ratios = named_target(name).target, []
-        for model in sorted(folder.glob("*.tflite")):
-            build = settle(model.read_bytes(), target, VelaOptions()).build
-            streams = [stream.commands for stream in read_image(build.file).streams.values()]
-            ratios.append(estimate_streams(streams, system_of(target)).cycles / build.cycles)
-        low, *_, high = statistics.quantiles(ratios, n=10)
-        distance = statistics.median(abs(ratio - 1) for ratio in ratios)
-        click.echo(
-            f"{name}: median {statistics.median(ratios):.3f}, {low:.2f} to {high:.2f} from the 10th "
-            f"percentile to the 90th, median distance {distance:.1%}, over {len(ratios)} models"
-        )
 
 
 @main.command()

@@ -85,9 +85,9 @@ def test_a_target_from_velas_flags_does_not_pass_for_the_built_in_one(tmp_path):
 def test_show_takes_the_later_of_a_build_and_a_tune(built, farm):
     light = Model("light", small_model())
     farm.tune(light, U55)
-    assert farm.show(model="light").entry.cycles_by == "stream"
+    assert farm.show(model="light").entry.mode == "tune"
     farm.build(light, U55)
-    assert farm.show(model="light").entry.cycles_by == "vela"
+    assert farm.show(model="light").entry.mode == "build"
 
 
 def test_layers_of_one_artifact_and_the_worst_of_all(built):

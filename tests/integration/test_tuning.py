@@ -86,7 +86,7 @@ def test_u85_gets_the_best_of_velas_options(tune):
     result = tune(resnet(), "ethos-u85-256", sram="24KiB", verify=True)
     assert passes(result)
     assert result.checks.reference.result == "pass"
-    assert (result.scheduled_by, result.cycles_by) == ("vela", "vela")
+    assert (result.scheduled_by, result.cycles_by) == ("vela", "stream")
     assert result.cycles == min(point.cycles for point in result.front if point.sram_bytes <= 24 << 10)
     assert len(result.front) > 4
 

@@ -23,6 +23,7 @@ from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.graph.model import ABSENT, Operator, Subgraph
 from workers.pipeline.repair import judge
 from workers.pipeline.repair.settle import settle
+from workers.pipeline.tune.candidates import vela_candidate
 from workers.pipeline.vela.regor import run_regor
 
 RESNET = resnet()
@@ -33,7 +34,10 @@ def test_a_plain_build_is_regors_and_its_layers_add_up(target):
     result, plain = built(RESNET, target), run_regor(RESNET, builtin_target(target), VelaOptions())
     facts = result.facts
     assert result.artifact == plain.file
-    assert sum(layer.cycles for layer in facts.layers) == facts.cycles == plain.cycles
+    assert sum(layer.cycles for layer in facts.layers) == facts.cycles
+    hardware = builtin_target(target)
+    tuned = vela_candidate(settle(RESNET, hardware, VelaOptions()).prepared, hardware, VelaOptions())
+    assert (facts.cycles, facts.cycles_by, facts.layers) == (tuned.score.cycles, "stream", tuned.layers)
     assert (facts.layers[0].output_shape, facts.layers[0].macs) == ((1, 32, 32, 16), 32 * 32 * 16 * 27)
     assert (facts.npu_ops, facts.cpu_ops) == (len(read_model(RESNET).main.operators), 0)
     assert facts.input_overwritten == overwrites_input(result.artifact)

@@ -1,6 +1,7 @@
 """The stream cost model, against figures worked out by hand and against Regor's totals."""
 
 import statistics
+from math import inf
 
 import pytest
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from farm.targets import builtin_target
 from tests.support.npu import NpuProgram
 from workers.npu.accelerators import Shape
 from workers.npu.commands import Dma, DmaSide, Span, Wait
+from workers.npu.cost.channels import read
 from workers.npu.cost.kernels import kernel_costs
 from workers.npu.cost.stream import estimate_streams
 from workers.npu.cost.timeline import START_CYCLES
@@ -82,3 +84,12 @@ def test_it_agrees_with_regor_on_stock_builds(name):
         prepared, build, _ = settle(example(), target, VelaOptions())
         ratios.append(vela_candidate(prepared, target, VelaOptions()).score.cycles / build.cycles)
     assert statistics.median(ratios) == pytest.approx(1, abs=0.1)
+
+
+def test_short_runs_cost_a_request_each_which_matters_only_behind_a_long_latency():
+    def slowdown(name):
+        system = system_of(builtin_target(name))
+        short, whole = (read(4096, run, 0, inf, system).cycles for run in (8, 4096))
+        return short / whole
+
+    assert (slowdown("ethos-u55-128"), slowdown("renesas-ra8p1")) == (4, 1)

@@ -4,6 +4,7 @@ from farm.spec.build import Build, BuildFacts, Check, Checks
 from farm.spec.options import BuildOptions, VelaOptions
 from farm.spec.partition import Partition
 from farm.spec.target import Target
+from workers.pipeline.estimate import estimate_vela_build
 from workers.pipeline.repair.judge import checked
 from workers.pipeline.repair.settle import Settled, settle, with_mends
 from workers.pipeline.tune.budget import Budget
@@ -26,15 +27,16 @@ def build(model: bytes, target: Target, options: BuildOptions) -> Build:
         notes += (f"To meet the limits, Vela ran with {_differences(vela, options.vela)}.",)
     if options.vela.separate_io_regions:
         notes += ("TensorFlow Lite Micro cannot run separate I/O regions: export this with `--format raw`.",)
+    estimate = estimate_vela_build(result, prepared, target)
     facts = BuildFacts(
         footprint=result.footprint,
         reserve_bytes=reserve,
-        cycles=result.cycles,
-        cycles_by="vela",
+        cycles=estimate.cycles,
+        cycles_by=estimate.cycles_by,
         scheduled_by="vela",
         checks=Checks(verdict.hazards, _NOT_RESCHEDULED, verdict.reference),
         placements=prepared.placements,
-        layers=result.layers,
+        layers=estimate.layers,
         input_overwritten=result.input_overwritten,
         notes=notes,
         repairs=prepared.repairs + result.repairs,

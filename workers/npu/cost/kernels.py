@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.npu.commands import BRICK, FeatureMap, Kernel
+from workers.npu.commands import BRICK, FeatureMap, Kernel, chains
 from workers.npu.cost.channels import Traffic, channel_limits, port_cycles, read, write
 from workers.npu.cost.system import System
-from workers.npu.cost.u85 import chain_workload, chains_of, decoding_cycles, overflow
+from workers.npu.cost.u85 import chain_workload, decoding_cycles, overflow
 from workers.npu.rounding import Numbers, ceil_divide, round_up
 from workers.npu.shram import input_block
 from workers.npu.workload import SUB_KERNEL, Block, Workload, stacked, workload_of
@@ -56,15 +56,15 @@ def kernel_costs(kernels: Sequence[Kernel], system: System) -> list[Cost]:
     """One for each kernel. A chain runs as one: its first kernel bears the cost, and the rest are free."""
     if not kernels:
         return []
-    chains = list(chains_of(kernels))
+    groups = list(chains(kernels))
     costs = estimate(
-        stacked([work_of(chain, system) for chain in chains]),
-        stacked([Block(*chain[0].block) for chain in chains]),
-        tuple(map(stacked, zip(*(_sites(chain, system) for chain in chains), strict=True))),
-        stacked([streams_of(chain[0], system) for chain in chains]),
+        stacked([work_of(chain, system) for chain in groups]),
+        stacked([Block(*chain[0].block) for chain in groups]),
+        tuple(map(stacked, zip(*(_sites(chain, system) for chain in groups), strict=True))),
+        stacked([streams_of(chain[0], system) for chain in groups]),
         system,
     )
-    rows = zip(np.array(costs).T.tolist(), chains, strict=True)
+    rows = zip(np.array(costs).T.tolist(), groups, strict=True)
     return [cost for row, chain in rows for cost in (Cost(*row), *[FREE] * (len(chain) - 1))]
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from workers.npu.commands import Command, Dma, Kernel, Storage
+from workers.npu.commands import Command, Dma, Kernel, Storage, chains
 from workers.npu.cost.kernels import Cost, kernel_costs
 from workers.npu.cost.system import System
 from workers.npu.cost.timeline import START_CYCLES_RANGE, Timeline
-from workers.npu.cost.u85 import chains_of
 
 _WORD = 4
 
@@ -26,7 +25,7 @@ def estimate_streams(streams: Sequence[Sequence[Command]], system: System) -> Es
     likely, low, high = (
         _play(streams, costs, Timeline(system, cycles)) for cycles in (None, *START_CYCLES_RANGE)
     )
-    ends = [end for end, chain in zip(likely.kernel_ends, chains_of(kernels), strict=False) for _ in chain]
+    ends = [end for end, chain in zip(likely.kernel_ends, chains(kernels), strict=False) for _ in chain]
     return Estimate(round(likely.now), (round(low.now), round(high.now)), ends, costs)
 
 

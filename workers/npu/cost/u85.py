@@ -1,6 +1,6 @@
 """A U85 kernel, or a chain of them, as the plain numbers that decide its time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -31,20 +31,6 @@ _OUTPUT_CYCLES = {
     "half rate": (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16),
 }
 _MAC_COUNTS = (128, 256, 512, 1024, 2048)
-_INPUT_BUFFER_BYTES = (8192, 16384, 16384, 16384, 32768)
-_ACCUMULATOR_BYTES_PER_MAC = 64
-
-
-def chains_of(kernels: Iterable[Kernel]) -> Iterator[list[Kernel]]:
-    """Kernels grouped as they run. One that feeds no chaining buffer ends its group."""
-    chain = []
-    for kernel in kernels:
-        chain.append(kernel)
-        if kernel.ofm.storage is not Storage.CHAINED:
-            yield chain
-            chain = []
-    if chain:
-        yield chain
 
 
 def chain_workload(chain: Sequence[Kernel], accelerator: Accelerator) -> Workload:
@@ -113,9 +99,9 @@ def overflow(work: Workload, block: Block, accelerator: Accelerator) -> Numbers:
     """
     height, width, depth = map(np.minimum, block, (work.height, work.width, work.depth))
     copies = 1 + work.has_weights * (work.input_block_depth > 0)  # a convolution is double-buffered
-    sums = height * width * depth * work.accumulator_size / (_ACCUMULATOR_BYTES_PER_MAC * accelerator.macs)
+    sums = height * width * depth * work.accumulator_size / accelerator.block_ram.accumulators
     inputs = height * width * np.minimum(work.input_block_depth, work.input_depth) * (work.upscale == 0)
-    inputs = inputs * work.input_size / _INPUT_BUFFER_BYTES[_MAC_COUNTS.index(accelerator.macs)]
+    inputs = inputs * work.input_size / accelerator.block_ram.input
     return np.maximum(copies * np.maximum(sums, inputs), 1)
 
 

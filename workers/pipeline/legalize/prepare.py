@@ -48,6 +48,7 @@ class VelaBuild(Struct, frozen=True):
     commands: tuple[tuple[tuple[int, int], ...], ...]
     notes: tuple[str, ...]  # on what was put right in this file, which may depend on Vela's options
     repairs: tuple[Repair, ...] = ()  # of its command streams
+    unmended: bytes = b""  # the file before those, whose offsets `commands` gives
 
     @property
     def image(self) -> Image:
@@ -57,7 +58,9 @@ class VelaBuild(Struct, frozen=True):
         """For each kernel, the position of its operator in `placements`."""
         return [
             ends[min(bisect_left(ends, (kernel.offset * _WORD, 0)), len(ends) - 1)][1]
-            for stream, ends in zip(self.image.streams.values(), self.commands, strict=True)
+            for stream, ends in zip(
+                read_image(self.unmended or self.file).streams.values(), self.commands, strict=True
+            )
             for kernel in stream.kernels
         ]
 

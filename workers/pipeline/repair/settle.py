@@ -66,6 +66,7 @@ def with_mends(build: VelaBuild, result: CheckedFile, target: Target) -> VelaBui
     return msgspec.structs.replace(
         build,
         file=file,
+        unmended=build.file,
         footprint=read_image(file).footprint(target),
         notes=(*build.notes, *mends),
         repairs=(Repair("stream"),),

@@ -18,7 +18,6 @@ from workers.pipeline.tune.limits import no_fit, reserve_bytes, shortfall
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.selection import front_of, ranking, why_vela_won
 from workers.pipeline.tune.shortlist import Order, orders, vela_options
-from workers.pipeline.tune.system import can_reschedule
 from workers.pipeline.vela.options import STOCK_OPTIONS
 
 Entry = VelaOptions | Order  # how one candidate is made: by Vela, or from our proposals
@@ -124,7 +123,7 @@ class _Contest:
             footprint=score.footprint,
             reserve_bytes=self._budget.reserve,
             cycles=score.cycles,
-            cycles_by="stream" if can_reschedule(self._target) else "vela",
+            cycles_by=score.cycles_by,
             scheduled_by=score.scheduled_by,
             checks=checked.checks,
             placements=prepared.placements,

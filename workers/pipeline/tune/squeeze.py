@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from farm.spec.options import VelaOptions
 from workers.npu.rounding import round_down
+from workers.pipeline.estimate import estimate_vela_build
 from workers.pipeline.formats.tflite.write import ALIGNMENT
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
 from workers.pipeline.tune.budget import Budget
@@ -47,7 +48,7 @@ def squeeze(prepared: Prepared, vela: VelaOptions, first: VelaBuild, budget: Bud
     for more in (retreats(), attempts(*search.last_resorts(None, limits.flash is not None))):
         tried += more
         if fitting := [each for each in tried if miss(each) == 0]:
-            return min(fitting, key=lambda each: each[1].cycles)
+            return min(fitting, key=lambda each: estimate_vela_build(each[1], prepared, target).cycles)
     _, nearest = min(tried, key=miss)
     advice = "" if target.family == "u85" else "`farm tune` can usually go lower."
     raise no_fit(nearest.image, nearest.layers, target, limits, advice)
