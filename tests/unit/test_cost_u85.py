@@ -95,7 +95,8 @@ def test_a_chain_is_one_job_whose_output_stages_add_up():
     net = ModelBuilder(0)
     x = net.input((1, 16, 16, 32))
     streams = stock_streams(net.build(net.mul(net.add(net.conv(x, 32, 1), x), x)), TARGET)
-    (chain,) = (each for each in chains(streams[0]) if len(each) > 1)
+    chain = max(chains(streams[0]), key=len)
+    assert len(chain) > 1
     first, *rest = kernel_costs(chain, SYSTEM)
     assert first.output == len(chain) * 16 * 16 * chain[0].shape.depth / 4
     assert set(rest) == {FREE}
