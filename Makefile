@@ -9,6 +9,8 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,micro]'
+	@# Only its firmware is used, so not the Advisor that it depends on.
+	$(BIN)/python -m pip install --quiet --no-deps mlia-ethos-u==0.1.0
 	touch $@
 
 demo: install

@@ -15,7 +15,7 @@ from farm.firmware import sources as firmware
 from farm.records import Detail, Entry
 from farm.report import reproduce
 from farm.spec.errors import UsageError
-from farm.spec.export import Exported, ExportOptions
+from farm.spec.export import Exported, ExportOptions, FirmwareBuild
 from farm.spec.request import Model
 from farm.spelling import unknown
 from farm.store import history
@@ -130,18 +130,33 @@ class Exporting(Session):
     def _write_c(self, detail: Detail, exported: Exported, name: str, file: Path) -> Written:
         header = file.with_suffix(".h")
         paths = header, file.with_suffix(".c") if file == header else file
-        texts = firmware.c_sources(detail, exported, self._blob(detail.entry.artifact), name, header.name)
+        build = firmware_build(detail)
+        texts = firmware.c_sources(build, exported, self._blob(build.artifact), name, header.name)
         return replace(
             _write(detail.entry, {path: text.encode() for path, text in zip(paths, texts, strict=True)}),
-            arena_size=firmware.arena_size(detail, exported),
-            fast_scratch_size=firmware.fast_scratch_size(detail),
+            arena_size=firmware.arena_size(build, exported),
+            fast_scratch_size=firmware.fast_scratch_size(build),
             operators=exported.operators,
-            notes=firmware.warnings(detail, exported),
+            notes=firmware.warnings(build, exported),
         )
 
     def _blob(self, blob: str | None) -> bytes:
         assert blob
         return read_blob(self.store, blob)
+
+
+def firmware_build(detail: Detail) -> FirmwareBuild:
+    entry = detail.entry
+    return FirmwareBuild(
+        entry.artifact or "",
+        detail.target,
+        entry.arena_bytes or 0,
+        entry.fast_scratch_bytes or 0,
+        entry.reserve_bytes or 0,
+        detail.input_overwritten,
+        entry.model,
+        entry.target,
+    )
 
 
 def _write(entry: Entry, files: Mapping[Path, bytes]) -> Written:

@@ -6,7 +6,7 @@ from farm.firmware.ports import Route, routes
 from farm.firmware.resolver import RESOLVER_METHODS
 from farm.records import Detail
 from farm.spec.errors import UsageError
-from farm.spec.export import Exported
+from farm.spec.export import Exported, FirmwareBuild
 from farm.templating import environment
 
 # The driver flushes and invalidates whole cache lines, so an arena that shares one can lose writes.
@@ -19,21 +19,21 @@ def identifier(name: str) -> str:
     return cleaned if cleaned[:1].isalpha() else f"model_{cleaned}".rstrip("_")
 
 
-def arena_size(detail: Detail, exported: Exported) -> int:
-    return _aligned(_tensors_size(detail) + max(detail.entry.reserve_bytes or 0, exported.runtime_bytes))
+def arena_size(build: FirmwareBuild, exported: Exported) -> int:
+    return _aligned(_tensors_size(build) + max(build.reserve_bytes, exported.runtime_bytes))
 
 
-def fast_scratch_size(detail: Detail) -> int:
-    return _aligned(detail.entry.fast_scratch_bytes or 0)
+def fast_scratch_size(build: FirmwareBuild) -> int:
+    return _aligned(build.fast_scratch_bytes)
 
 
-def warnings(detail: Detail, exported: Exported) -> tuple[str, ...]:
+def warnings(build: FirmwareBuild, exported: Exported) -> tuple[str, ...]:
     """What the firmware's author must do beyond compiling the sources."""
     notes = [
         f"TensorFlow Lite Micro has no kernel for {operator}: the firmware must register its own."
         for operator in missing_kernels(exported)
     ]
-    if settings := [f"{route.setting}={route.value}" for route in _routes(detail) if route.default_is_wrong]:
+    if settings := [f"{route.setting}={route.value}" for route in _routes(build) if route.default_is_wrong]:
         notes.append(f"The Ethos-U driver's default ports do not suit this build: set {', '.join(settings)}.")
     notes += [
         f"The self-test lets output {index} be off by {tensor.tolerance:.3g}, for the CPU's rounding."
@@ -48,30 +48,29 @@ def missing_kernels(exported: Exported) -> list[str]:
 
 
 def c_sources(
-    detail: Detail, exported: Exported, artifact: bytes, prefix: str, header: str
+    build: FirmwareBuild, exported: Exported, artifact: bytes, prefix: str, header: str
 ) -> tuple[str, str]:
     """The header, which is to be saved under the name `header`, and the source file."""
     if re.search(r'["\\\x00-\x1f]', header):
         raise UsageError(f"A C file cannot include a header called {header!r}. Choose another name.")
     templates = environment("farm.firmware")
     templates.filters |= {"literal": _literal, "bytes": _byte_lines}
-    _, family, macs = detail.target.accelerator.split("-")
+    _, family, macs = build.target.accelerator.split("-")
     context = {
         "p": prefix,
         "P": prefix.upper(),
         "header": header,
-        "entry": detail.entry,
-        "detail": detail,
+        "build": build,
         "exported": exported,
         "artifact": artifact,
         "alignment": ALIGNMENT,
         "family": family.upper(),
         "macs": int(macs),
-        "routes": _routes(detail),
-        "arena_route": next(route for route in _routes(detail) if route.contents == "arena"),
-        "tensors_size": _tensors_size(detail),
-        "arena_size": arena_size(detail, exported),
-        "fast_scratch_size": fast_scratch_size(detail),
+        "routes": _routes(build),
+        "arena_route": next(route for route in _routes(build) if route.contents == "arena"),
+        "tensors_size": _tensors_size(build),
+        "arena_size": arena_size(build, exported),
+        "fast_scratch_size": fast_scratch_size(build),
         "methods": [RESOLVER_METHODS[name] for name in exported.operators if name in RESOLVER_METHODS],
         "missing": missing_kernels(exported),
         "self_test": any(tensor.values is not None for tensor in exported.outputs),
@@ -81,13 +80,13 @@ def c_sources(
     )
 
 
-def _tensors_size(detail: Detail) -> int:
+def _tensors_size(build: FirmwareBuild) -> int:
     """The runtime also plans the fast scratch tensor into the arena; the driver then redirects it."""
-    return max(detail.entry.arena_bytes or 0, detail.entry.fast_scratch_bytes or 0)
+    return max(build.arena_bytes, build.fast_scratch_bytes)
 
 
-def _routes(detail: Detail) -> list[Route]:
-    return routes(detail.target, bool(detail.entry.fast_scratch_bytes))
+def _routes(build: FirmwareBuild) -> list[Route]:
+    return routes(build.target, bool(build.fast_scratch_bytes))
 
 
 def _aligned(size: int) -> int:

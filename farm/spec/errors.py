@@ -23,3 +23,7 @@ class UnavailableError(FarmError):
 
 class DamagedBlobError(FarmError):
     """Stored bytes did not match their hash, and have been dropped."""
+
+
+class DeviceError(FarmError):
+    """A device or its runner did not run a model. That says nothing about the model's outputs."""

@@ -5,12 +5,26 @@ import math
 from msgspec import Struct
 
 from farm.spec.build import Shape
+from farm.spec.target import Target
 
 
 class ExportOptions(Struct, frozen=True, omit_defaults=True):
     file: str  # the artifact's blob
     raw: bool = False
     self_test: bool = False
+
+
+class FirmwareBuild(Struct, frozen=True):
+    """What C sources say of a build, beyond what its file holds."""
+
+    artifact: str
+    target: Target
+    arena_bytes: int
+    fast_scratch_bytes: int
+    reserve_bytes: int
+    input_overwritten: bool
+    model_name: str = ""
+    target_name: str = ""
 
 
 class IoTensor(Struct, frozen=True):

@@ -2,11 +2,11 @@
 #if {% for other in ("U55", "U65", "U85") if other != family %}defined(ETHOS{{ other }}){{ "" if loop.last else " || " }}{% endfor %}
 
 #if !defined(ETHOS{{ family }})
-#error "This model was compiled for {{ detail.target.accelerator }}, and the firmware is for another NPU"
+#error "This model was compiled for {{ build.target.accelerator }}, and the firmware is for another NPU"
 #endif
 #endif
 #if defined(ETHOSU_MACS) && ETHOSU_MACS != {{ macs }}
-#error "This model was compiled for {{ detail.target.accelerator }}, and the firmware has another MAC count"
+#error "This model was compiled for {{ build.target.accelerator }}, and the firmware has another MAC count"
 #endif
 
 /* What to build the driver with, so that it reaches each memory through the port that this build assumes. */

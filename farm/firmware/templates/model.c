@@ -43,7 +43,7 @@ const char *{{ p }}_check_setup(uint32_t macs_per_cc, const void *arena, size_t 
     if (fast_memory_size < {{ P }}_FAST_SCRATCH_SIZE) return "ethosu_init() needs {{ fast_scratch_size }} bytes of fast memory";
 {% else %}
     /* The driver checks the scratch against any fast memory that it has, even one that the model does not use. */
-    if (fast_memory_size != 0 && fast_memory_size < {{ entry.arena_bytes }}u) return "give ethosu_init() no fast memory for this model";
+    if (fast_memory_size != 0 && fast_memory_size < {{ build.arena_bytes }}u) return "give ethosu_init() no fast memory for this model";
 {% endif %}
     return check_arena_port(arena);
 }
@@ -104,6 +104,8 @@ long {{ p }}_self_test_compare(size_t output, const void *data, size_t size)
 {% endfor %}
     return -1;
 }
+
+{% include "report.c" %}
 {% endif %}
 
 const uint8_t {{ p }}_model[{{ P }}_MODEL_SIZE] __attribute__((aligned({{ P }}_ALIGNMENT))) {{ P }}_MODEL_ATTRIBUTE = {

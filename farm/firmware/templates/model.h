@@ -5,10 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define {{ P }}_NAME {{ entry.model | literal }}
-#define {{ P }}_TARGET {{ entry.target | literal }}
-#define {{ P }}_ARTIFACT "{{ entry.artifact }}"
-#define {{ P }}_ACCELERATOR "{{ detail.target.accelerator }}"
+#define {{ P }}_NAME {{ build.model_name | literal }}
+#define {{ P }}_TARGET {{ build.target_name | literal }}
+#define {{ P }}_ARTIFACT "{{ build.artifact }}"
+#define {{ P }}_ACCELERATOR "{{ build.target.accelerator }}"
 #define {{ P }}_NPU_MACS {{ macs }}
 
 {% include "guards.h" %}
@@ -18,7 +18,7 @@
 #define {{ P }}_MODEL_SIZE {{ artifact | length }}u
 /* The part of the arena that the tensors take. The rest is the runtime's reserve. */
 #define {{ P }}_TENSORS_SIZE {{ tensors_size }}u
-/* The tensors, and an upper estimate of the reserve. It belongs in {{ detail.target.ports[detail.target.arena_port].kind | upper }}.
+/* The tensors, and an upper estimate of the reserve. It belongs in {{ build.target.ports[build.target.arena_port].kind | upper }}.
  * To get the slack back, define it for all files as what the runner's least_arena_size() returns. */
 #ifndef {{ P }}_ARENA_SIZE
 #define {{ P }}_ARENA_SIZE {{ arena_size }}u
@@ -30,7 +30,7 @@
 {% endif %}
 #define {{ P }}_FAST_SCRATCH_SIZE {{ fast_scratch_size }}u
 /* If 1, an inference destroys its input: fill it again before each one. */
-#define {{ P }}_INPUT_OVERWRITTEN {{ detail.input_overwritten | int }}
+#define {{ P }}_INPUT_OVERWRITTEN {{ build.input_overwritten | int }}
 
 {% for side, tensors in (("INPUT", exported.inputs), ("OUTPUT", exported.outputs)) %}
 #define {{ P }}_{{ side }}_COUNT {{ tensors | length }}u
@@ -73,6 +73,17 @@ int {{ p }}_self_test_fill(size_t input, void *data, size_t size);
 
 /* How many values are not what the test input should give, or -1 as above. */
 long {{ p }}_self_test_compare(size_t output, const void *data, size_t size);
+
+/* The lines that farm-runner-serial reads. Give each output of the self-test in order, or none if it did not run. */
+typedef struct {
+    void (*print)(const char *line);
+    uint32_t crc;
+    size_t outputs;
+    int passed;
+} {{ p }}_report;
+void {{ p }}_report_begin({{ p }}_report *report, void (*print)(const char *line));
+void {{ p }}_report_output({{ p }}_report *report, const void *data, size_t size);
+void {{ p }}_report_end({{ p }}_report *report, uint64_t npu_cycles);
 {% endif %}
 
 #ifdef __cplusplus
@@ -97,13 +108,19 @@ template <class Resolver> bool {{ p }}_add_operators(Resolver &resolver)
 }
 {% if self_test %}
 
-/* Run the test on a tflite::MicroInterpreter, straight after AllocateTensors(). True if it passes. */
-template <class Interpreter> bool {{ p }}_self_test(Interpreter &interpreter)
+/* Run one inference on the test's inputs. False if it fails. */
+template <class Interpreter> bool {{ p }}_self_test_invoke(Interpreter &interpreter)
 {
     for (size_t i = 0; i != {{ P }}_INPUT_COUNT; i++) {
         if ({{ p }}_self_test_fill(i, interpreter.input(i)->data.raw, interpreter.input(i)->bytes) != 0) return false;
     }
-    if (interpreter.Invoke() != 0) return false;
+    return interpreter.Invoke() == 0;
+}
+
+/* Run the test on a tflite::MicroInterpreter, straight after AllocateTensors(). True if it passes. */
+template <class Interpreter> bool {{ p }}_self_test(Interpreter &interpreter)
+{
+    if (!{{ p }}_self_test_invoke(interpreter)) return false;
     for (size_t i = 0; i != {{ P }}_OUTPUT_COUNT; i++) {
         if ({{ p }}_self_test_compare(i, interpreter.output(i)->data.raw, interpreter.output(i)->bytes) != 0) return false;
     }

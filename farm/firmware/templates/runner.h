@@ -32,6 +32,23 @@ public:
         bool passed = reset() && {{ p }}_self_test(interpreter());
         return reset() && passed;
     }
+
+    /* Print the self-test's outputs and result for farm-runner-serial, with the cycles of a second inference, which
+     * has no work that is done only once. `npu_cycles` gives the NPU's active cycles so far. Reset the model afterwards. */
+    void report(void (*print)(const char *line), uint64_t (*npu_cycles)())
+    {
+        {{ p }}_report lines;
+        uint64_t cycles = 0;
+        {{ p }}_report_begin(&lines, print);
+        if (reset() && {{ p }}_self_test_invoke(interpreter())) {
+            for (size_t i = 0; i != {{ P }}_OUTPUT_COUNT; i++) {
+                {{ p }}_report_output(&lines, interpreter().output(i)->data.raw, interpreter().output(i)->bytes);
+            }
+            uint64_t before = npu_cycles();
+            if ({{ p }}_self_test_invoke(interpreter())) cycles = npu_cycles() - before;
+        }
+        {{ p }}_report_end(&lines, cycles);
+    }
 {% endif %}
 
     /* The least arena in which this firmware allocates the model, or 0 if the one given is too small.
