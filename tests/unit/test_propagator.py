@@ -79,7 +79,7 @@ def test_a_cut_of_a_part_reads_and_writes_what_the_whole_does(seed):
     assert parts
     for part in parts * 3:
         box = random_box(part, draw)
-        kernel, touched = part.cut(box), program.touched(part, box)
+        (kernel,), touched = part.cut(box), program.touched(part, box)
         assert kernel.shape == box.shape
         for corner in product(*((0, axis.size - 1) for axis in box)):
             addresses = operands(kernel, *corner)

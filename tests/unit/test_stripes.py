@@ -41,7 +41,7 @@ def replay(program, stripes):
     """For each operand, who wrote the bytes that it read; and who wrote each byte last."""
     writers, seen = [np.full(buffer.size, -1) for buffer in program.tensors], set()
     for part, box in stripes:
-        kernel = part.cut(box)
+        (kernel,) = part.cut(box)
         for slot in part.slots[:-1]:
             read = addresses(kernel.inputs[slot])
             found = writers[part.tensors[slot]][read]

@@ -63,6 +63,10 @@ class Family(ABC):
     def with_block(self, kernel: Kernel, block: Shape) -> Kernel:
         return replace(kernel, block=block)
 
+    def chained(self, chain: Sequence[Kernel], kernel: Kernel, slot: int) -> list[Kernel] | None:
+        """The chain with its output passed straight to `kernel.inputs[slot]`, or None if that cannot be."""
+        return None
+
     @abstractmethod
     def _job_depths(self, kernel: Kernel, source: FeatureMap, is_smaller: bool) -> set[int]:
         """How many channels of an input one job may read; none where Arm's compiler gives BLOCKDEP 0.

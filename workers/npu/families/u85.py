@@ -19,6 +19,7 @@ from workers.npu.rounding import Numbers, ceil_divide, round_up
 from workers.npu.workload import SPLIT_DEPTH, SUB_KERNEL, Block, Workload
 
 _SQUARE, _ROW = (2, 2), (1, 4)  # micro-blocks that, at equal depth, take the same weights
+_LONGEST_CHAIN, _MOST_CHAIN_INPUTS = 4, 3
 _INPUT_WORD = 16  # bytes; a pixel takes one word of the input buffer, two, or a multiple of four
 
 
@@ -101,6 +102,21 @@ class U85Family(Family):
             return replace(kernel, block=block)
         unit = _ROW if block.height % 2 else _SQUARE
         return replace(kernel, block=block, micro_block=Shape(*unit, kernel.micro_block.depth))
+
+    def chained(self, chain: Sequence[Kernel], kernel: Kernel, slot: int) -> list[Kernel] | None:
+        """Up to three elementwise kernels may follow another, with three inputs from memory in all."""
+        kernels = [*chain, kernel]
+        if (
+            kernel.kind is not Kind.ELEMENTWISE
+            or len(kernels) > _LONGEST_CHAIN
+            or sum(len(each.inputs) for each in kernels) - 1 > _MOST_CHAIN_INPUTS
+            or any(each.is_rigid or each.shape != kernel.shape for each in kernels)
+        ):
+            return None
+        inputs, buffer = kernel.inputs, len(chain) - 1
+        inputs[slot] = replace(inputs[slot], storage=Storage.CHAINED, region=buffer)
+        output = replace(chain[-1].ofm, storage=Storage.CHAINED, region=buffer)
+        return [*chain[:-1], replace(chain[-1], ofm=output), kernel.with_inputs(inputs)]
 
     def _turns(self, kernel: Kernel) -> bool:
         return (

@@ -1,5 +1,6 @@
 """Block-config records: for a layer's signature, the few blocks that are best in some schedule."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -17,9 +18,9 @@ BlockRecord = tuple[Shape, ...]
 BlockRecords = dict[Workload, BlockRecord]
 
 
-def signature_of(kernel: Kernel, system: System) -> Workload:
+def signature_of(chain: Sequence[Kernel], system: System) -> Workload:
     """All that a layer's record depends on, beside the hardware. Its weights' values are no part of it."""
-    return family_of(system.accelerator).workload([kernel])._replace(padded_rows=0, padded_columns=0)
+    return family_of(system.accelerator).workload(chain)._replace(padded_rows=0, padded_columns=0)
 
 
 def tune_blocks(layer: Workload, system: System, options: SearchOptions = DEFAULT_SEARCH) -> BlockRecord:

@@ -1,11 +1,12 @@
 """Plans, and what each asks of the memories and of time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from operator import add
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from workers.npu.accelerators import TABLE_MEMORY_SIZE
 from workers.npu.commands import CONSTANTS, Span
@@ -14,17 +15,28 @@ from workers.pipeline.cascade.groups import Extension, Overwrite
 from workers.pipeline.cascade.pricing import Portion, Pricer
 from workers.pipeline.cascade.storage import TensorStorage, rolling_storage, whole_storage
 from workers.pipeline.cascade.stripes import StripeConfig
-from workers.pipeline.ir.parts import Part
+from workers.pipeline.ir.parts import Node, Part
 
 
 class Plan(Struct, frozen=True, array_like=True, gc=False):
-    """Runs the nodes from `start` to `stop`: interleaved in stripes, or else whole and one by one."""
+    """Runs the nodes from `start` to `stop`: interleaved in stripes, as a chain, or whole and one by one."""
 
     start: int
     stop: int
     stripes: StripeConfig | None = None
     hold: int = 0  # of a striped plan: an index into `SearchOptions.hold_thresholds`
-    slice_depth: int = 0  # of a single whole Part: its weights are buffered this many channels at a time
+    slice_depth: int = (
+        0  # of a single whole Part or chain: its weights are buffered this many channels at a time
+    )
+    chained: bool = False
+
+    def nodes(self, pricer: Pricer) -> list[Node]:
+        """What the plan runs. A chain is one Part."""
+        return (
+            [pricer.chains[self.start, self.stop]]
+            if self.chained
+            else pricer.program.nodes[self.start : self.stop]
+        )
 
 
 class Demand(NamedTuple):
@@ -57,28 +69,28 @@ class DemandModel:
         self._born = [np.bincount(first + 1, each, count).cumsum().tolist() for each in by_memory]
         self._dead = [np.bincount(last + 1, each, count).cumsum().tolist() for each in by_memory]
         self._striped_costs: dict[tuple[object, ...], list[float]] = {}
-        bus = self._system.bus_of(CONSTANTS)
-        self._bandwidth = bus.bandwidth
         # What the constants' port could have moved while a DMA starts.
-        self._start_bytes = (self._options.start_cycles + bus.read_latency) * bus.bandwidth
+        self._start_bytes = (
+            self._options.start_cycles + self._system.bus_of(CONSTANTS).read_latency
+        ) * pricer.dma_rate
 
-    def serial(self, start: int, stop: int) -> tuple[Plan, Demand]:
-        """The plan that runs those nodes whole, with their weights where they lie."""
-        fast, slow = map(max, zip(*(self._live(each, each + 1) for each in range(start, stop)), strict=True))
-        parts = [node for node in self._program.nodes[start:stop] if isinstance(node, Part)]
+    def serial(self, plan: Plan) -> tuple[Plan, Demand]:
+        """A plan that runs its nodes whole, with their weights where they lie."""
+        fast, slow = self._whole_bytes(plan)
+        parts = [node for node in plan.nodes(self._pricer) if isinstance(node, Part)]
         prices = [
             self._pricer.prices(part, self._storage).of[Portion(part.rows, part.depth, False)]
             for part in parts
         ]
         cycles, port = sum(price.cycles for price in prices), sum(price.constants_port for price in prices)
-        return Plan(start, stop), Demand(fast, slow, 0, cycles, port)
+        return plan, Demand(fast, slow, 0, cycles, port)
 
-    def sliced(self, position: int) -> Iterator[tuple[Plan, Demand]]:
-        """The plans that stream one Part's weights through two buffers, a slice of channels at a time."""
-        part = self._program.nodes[position]
+    def sliced(self, plan: Plan) -> Iterator[tuple[Plan, Demand]]:
+        """The variants of a plan of one Part that stream its weights through two buffers, slice by slice."""
+        (part,) = plan.nodes(self._pricer)
         if not isinstance(part, Part) or not self._pricer.can_buffer(part):
             return
-        fast, slow = self._live(position, position + 1)
+        fast, slow = self._whole_bytes(plan)
         prices = self._pricer.prices(part, self._storage)
         for depth in (*self._pricer.slice_depths(part), part.depth):
             sizes, price = self._pricer.slice_bytes(part, depth), prices.of[Portion(part.rows, depth, True)]
@@ -87,7 +99,7 @@ class DemandModel:
             room = max(sizes[::2]) + max(sizes[1::2], default=0)
             fetched = sum(sizes) + self._start_bytes * len(sizes)
             demand = (cycles, price.constants_port * count, fetched, sizes[0], sizes[-1], cycles / len(sizes))
-            yield Plan(position, position + 1, slice_depth=depth), Demand(fast, slow, room, *demand)
+            yield replace(plan, slice_depth=depth), Demand(fast, slow, room, *demand)
 
     def striped(
         self, stop: int, config: StripeConfig, group: list[Extension]
@@ -121,6 +133,18 @@ class DemandModel:
                     demand = Demand(memory[0], memory[1], held, *times, held, held, held, cycles)
                     yield Plan(start, stop, config, hold), demand
                 previous = held
+
+    def _whole_bytes(self, plan: Plan) -> Iterable[float]:
+        """The peak of a plan that is not striped: in fast memory, and in slow."""
+        if not plan.chained:
+            each_node = (self._live(each, each + 1) for each in range(plan.start, plan.stop))
+            return map(max, zip(*each_node, strict=True))
+        memory, (first, last) = list(self._live(plan.start, plan.stop)), self._program.lifetimes
+        used = {use.tensor for node in self._program.nodes[plan.start : plan.stop] for use in node.uses}
+        for tensor in used.difference(self._pricer.chains[plan.start, plan.stop].tensors):
+            if first[tensor] >= plan.start and last[tensor] < plan.stop:
+                memory[self._slow[tensor]] -= self._storage[tensor].size
+        return memory
 
     def _live(self, start: int, stop: int) -> tuple[float, float]:
         """The bytes of all tensors that live anywhere in a range of nodes: in fast memory, and in slow."""
@@ -162,4 +186,6 @@ class DemandModel:
         evicted = self._system.accelerator.tables_share_banks and len(tables) > 1
         if not lengths or (not evicted and sum(length for length, _ in lengths) <= TABLE_MEMORY_SIZE):
             return 0
-        return sum((length + self._start_bytes) * stripes for length, stripes in lengths) / self._bandwidth
+        return (
+            sum((length + self._start_bytes) * stripes for length, stripes in lengths) / self._pricer.dma_rate
+        )

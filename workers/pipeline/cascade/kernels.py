@@ -1,47 +1,68 @@
-"""The kernel of each step, at its tensors' addresses."""
+"""The commands of each step, at its tensors' addresses."""
+
+from itertools import islice
 
 from msgspec.structs import replace
 
-from workers.npu.commands import BRICK, FeatureMap, Kernel
+from workers.npu.commands import BRICK, Dma, FeatureMap, Kernel
 from workers.npu.emit.blockdep import Backing
 from workers.npu.families import family_of
 from workers.pipeline.cascade.rolling import Ring, Slots
 from workers.pipeline.cascade.steps import Step, StepSequence
 from workers.pipeline.cascade.storage import TensorStorage
 from workers.pipeline.ir.buffers import Buffer
-from workers.pipeline.ir.parts import CONSTANT, Barrier, with_views
+from workers.pipeline.ir.parts import CONSTANT, Copy, dma_operands, views_of, with_dma_operands, with_views
 from workers.pipeline.ir.program import Program
 
 
-def kernels_of(sequence: StepSequence, addresses: dict[int, int], program: Program) -> dict[int, Kernel]:
-    """The kernels by step. Their constants, weights and tables are still where the lowering has them."""
-    kernels: dict[int, Kernel] = {}
-    written = CONSTANT  # by the previous kernel
+def kernels_of(
+    sequence: StepSequence, addresses: dict[int, int], program: Program
+) -> dict[int, list[Kernel]]:
+    """The kernel or chain of each step. Its constants, weights and tables are still the lowering's."""
+    family, storage = family_of(program.accelerator), sequence.storage
+    kernels: dict[int, list[Kernel]] = {}
+    written = CONSTANT  # by the previous step
     for position, step in enumerate(sequence.steps):
-        if isinstance(step, Barrier):
+        if not isinstance(step, Step):
             continue
-        kernel = _kernel(step, sequence.storage, addresses, program)
+        tensors, chain = step.part.tensors, step.part.cut(step.box)
+        views = [
+            view
+            if tensor == CONSTANT
+            else _placed(view, program.tensors[tensor], storage[tensor], addresses[tensor])
+            for tensor, view in zip(tensors, views_of(chain), strict=True)
+        ]
+        chain = [family.with_block(kernel, step.block) for kernel in with_views(chain, views)]
         dependency = 0
-        if position - 1 in kernels:
-            backings = [
-                Backing(0 if tensor == CONSTANT else sequence.storage[tensor].size, tensor == written)
-                for tensor in step.part.tensors[:-1]
-            ]
-            dependency = family_of(program.accelerator).blockdep(kernels[position - 1], kernel, backings)
-        kernels[position] = replace(kernel, blockdep=dependency)
-        written = step.part.tensors[-1]
+        if previous := kernels.get(position - 1):
+            backings = (
+                Backing(0, False) if tensor == CONSTANT else Backing(storage[tensor].size, tensor == written)
+                for tensor in tensors
+            )
+            dependency = min(
+                family.blockdep(previous[-1], kernel, list(islice(backings, len(kernel.inputs))))
+                for kernel in chain
+            )
+        kernels[position] = [replace(kernel, blockdep=dependency) for kernel in chain]
+        written = tensors[-1]
     return kernels
 
 
-def _kernel(step: Step, storage: list[TensorStorage], addresses: dict[int, int], program: Program) -> Kernel:
-    kernel = step.part.cut(step.box)
-    views = [
-        view
-        if tensor == CONSTANT
-        else _placed(view, program.tensors[tensor], storage[tensor], addresses[tensor])
-        for tensor, view in zip(step.part.tensors, (*kernel.inputs, kernel.ofm), strict=True)
-    ]
-    return family_of(program.accelerator).with_block(with_views(kernel, views), step.block)
+def copies_of(sequence: StepSequence, addresses: dict[int, int]) -> dict[int, Dma]:
+    """The DMA of each step that is a Copy. Its constants are still the lowering's."""
+
+    def placed(tensor: int, operand: tuple[int, int]) -> tuple[int, int]:
+        return (
+            operand
+            if tensor == CONSTANT
+            else (sequence.storage[tensor].region, addresses[tensor] + operand[1])
+        )
+
+    return {
+        position: with_dma_operands(step.dma, list(map(placed, step.tensors, dma_operands(step.dma))))
+        for position, step in enumerate(sequence.steps)
+        if isinstance(step, Copy)
+    }
 
 
 def _placed(view: FeatureMap, buffer: Buffer, storage: TensorStorage, address: int) -> FeatureMap:

@@ -7,15 +7,20 @@ from workers.pipeline.cascade.demands import Demand, DemandModel, Plan
 from workers.pipeline.cascade.groups import Extension, extensions
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.stripes import StripeConfig
-from workers.pipeline.ir.parts import Part
+from workers.pipeline.ir.parts import Barrier, Part
 
 
 class Planner:
     def __init__(self, pricer: Pricer) -> None:
         self.pricer, self._program, self._options = pricer, pricer.program, pricer.options
-        # Whether each node is one of the many Parts of a single operator, which are not worth planning apart.
+        # Whether each node is in a run that is not planned apart: the many Parts of a single operator, or
+        # those that add up one result in the accumulators.
         self._expanded = [
-            len(nodes) > self._options.long_expansion and isinstance(node, Part) and not node.kernel.weights
+            isinstance(node, Part)
+            and (
+                node.shares_accumulators
+                or (len(nodes) > self._options.long_expansion and not node.kernel.weights)
+            )
             for nodes in self._program.operators()
             for node in nodes
         ]
@@ -23,10 +28,14 @@ class Planner:
         edges = [
             use.end - use.start
             for node in self._program.nodes
-            if not isinstance(node, Part)
+            if isinstance(node, Barrier)
             for use in node.uses
         ]
         self._negligible = max(edges, default=0) // self._options.negligible_share
+        self._chains: dict[int, list[Plan]] = {}  # by their stop
+        for start, stop in pricer.chains:
+            if not any(self._expanded[start:stop]):
+                self._chains.setdefault(stop, []).append(Plan(start, stop, chained=True))
         self._groups: dict[int, list[tuple[StripeConfig, list[Extension]]]] = {}
 
     def plans(self, saving_from: int) -> Iterator[tuple[int, list[tuple[Plan, Demand]]]]:
@@ -35,10 +44,12 @@ class Planner:
         for expanded, positions in groupby(range(len(self._program.nodes)), self._expanded.__getitem__):
             if expanded:
                 first, *others = positions
-                yield first + len(others) + 1, [demands.serial(first, first + len(others) + 1)]
+                yield first + len(others) + 1, [demands.serial(Plan(first, first + len(others) + 1))]
                 continue
             for position in positions:
-                found = [demands.serial(position, position + 1), *demands.sliced(position)]
+                found = []
+                for whole in (Plan(position, position + 1), *self._chains.get(position + 1, ())):
+                    found += demands.serial(whole), *demands.sliced(whole)
                 for config, group in self._groups_ending(position + 1):
                     found += demands.striped(position + 1, config, group)
                 yield position + 1, found

@@ -6,6 +6,7 @@ import numpy as np
 
 from workers.npu.accelerators import Shape
 from workers.npu.commands import CONSTANTS
+from workers.npu.cost.channels import dma_cycles
 from workers.npu.cost.kernels import Cost, Site, Streams
 from workers.npu.cost.system import System
 from workers.npu.families import Family, family_of
@@ -18,12 +19,20 @@ from workers.pipeline.cascade.blocks import (
 )
 from workers.pipeline.cascade.options import DEFAULT_SEARCH, SearchOptions
 from workers.pipeline.cascade.storage import TensorStorage, sites_of
-from workers.pipeline.cascade.weights import WeightProfiles, channel_slices, expected_bytes, shared_streams
+from workers.pipeline.cascade.weights import (
+    WeightProfiles,
+    channel_slices,
+    expected_bytes,
+    shared_streams,
+    slice_unit,
+)
 from workers.pipeline.ir.box import Range
+from workers.pipeline.ir.chains import chains_of
 from workers.pipeline.ir.parts import Part
 from workers.pipeline.ir.program import Program
 
 Sites = tuple[Site, Site, Site]
+_LONG_COPY = 1 << 20
 
 
 class Portion(NamedTuple):
@@ -84,6 +93,11 @@ class Pricer:
     ) -> None:
         self.program, self.system, self.options = program, system, options
         self._records, self._profiles = records, profiles
+        self.chains = chains_of(program)
+        self.dma_rate = _LONG_COPY / dma_cycles(_LONG_COPY, CONSTANTS, system)  # bytes of constants a cycle
+        self._unchained = {
+            part.number: part for part in program.parts()
+        }  # a chain takes its first one's blocks
         self._shared = shared_streams(program)
         self._layers: dict[Part, int] = {}
         self._numbers: dict[tuple[object, ...], int] = {}
@@ -96,7 +110,7 @@ class Pricer:
         if part not in self._layers:
             lengths = tuple(span.length for span in part.streams)
             key = (
-                signature_of(part.kernel, self.system),
+                signature_of(part.kernels, self.system),
                 lengths,
                 part.quantum,
                 tuple(self.slice_depths(part)),
@@ -106,7 +120,7 @@ class Pricer:
             )
         placed = self._layers[part], sites
         if placed not in self._prices:
-            self._prices[placed] = self._price(part, signature_of(part.kernel, self.system), sites)
+            self._prices[placed] = self._price(part, signature_of(part.kernels, self.system), sites)
         return self._prices[placed]
 
     def can_buffer(self, part: Part) -> bool:
@@ -115,8 +129,8 @@ class Pricer:
     def slice_depths(self, part: Part) -> list[int]:
         if part.number not in self._profiles:
             return []
-        options = self.options
-        return [each for each in options.slice_depths if each < part.depth <= each * options.most_slices]
+        depths = (each for each in self.options.slice_depths if each % slice_unit(part) == 0)
+        return [each for each in depths if each < part.depth <= each * self.options.most_slices]
 
     def slice_bytes(self, part: Part, depth: int) -> list[int]:
         """The room for each slice of that many channels."""
@@ -135,7 +149,7 @@ class Pricer:
             return [False] * len(self.options.hold_thresholds)
         direct, buffered = (prices.of[Portion(height, part.depth, each)] for each in (False, True))
         saved = (direct.cycles - buffered.cycles) * part.rows / height
-        copying = self.slice_bytes(part, part.depth)[0] / self.system.bus_of(CONSTANTS).bandwidth
+        copying = self.slice_bytes(part, part.depth)[0] / self.dma_rate
         return [saved > threshold * copying for threshold in self.options.hold_thresholds]
 
     def _price(self, part: Part, layer: Workload, sites: Sites) -> Prices:
@@ -147,7 +161,9 @@ class Pricer:
         portions = [Portion(rows, layer.depth, buffered) for rows in heights for buffered in sources]
         portions += [Portion(part.rows, depth, True) for depth in self.slice_depths(part)]
         rows, depths, buffered = np.array(portions).T[:, :, None]
-        blocks = Block(*np.array(self._records[layer]).T)
+        blocks = Block(
+            *np.array(self._records[signature_of(self._unchained[part.number].kernels, self.system)]).T
+        )
 
         port = np.where(
             buffered, self.system.port_of(self.system.fast_region), self.system.port_of(CONSTANTS)

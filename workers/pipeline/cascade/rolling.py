@@ -51,7 +51,7 @@ def rolling_buffer(accesses: Accesses, buffer: Buffer, compact: bool) -> Rolling
     if compact:
         piece_bytes = buffer.compacted(piece_bytes)
     slots = Slots(count * round_up(piece_bytes, ALIGNMENT), count, cuts, pieces, compact)
-    if buffer.grid is None or count == 1 < len(cuts):
+    if buffer.grid is None or not buffer.may_wrap or count == 1 < len(cuts):
         return slots
     ring_bytes = _widest(starts, ends)
     return slots if slots.size <= ring_bytes else Ring(ring_bytes, ring_bytes // buffer.grid.pitch())

@@ -1,10 +1,11 @@
 """A Schedule: the quickest of some proposals, with its real weights and every DMA placed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
-from workers.npu.commands import ARENA, Kernel
+from workers.npu.commands import ARENA, Dma, Kernel
 from workers.npu.weights.codec import WeightReader
 from workers.pipeline.cascade.memory.memory_map import MemoryMap, buffers_of
 from workers.pipeline.cascade.pricing import Pricer
@@ -12,8 +13,17 @@ from workers.pipeline.cascade.proposals import Proposal
 from workers.pipeline.cascade.steps import Step, steps_of
 from workers.pipeline.cascade.transfers.playback import TransferPlanner, Transfers
 from workers.pipeline.cascade.weights import EncodedWeights, WeightEncoder, WeightSlice
-from workers.pipeline.ir.parts import Barrier, Part
+from workers.pipeline.ir.box import Box
+from workers.pipeline.ir.parts import Barrier, Copy, Part
 from workers.pipeline.ir.program import Program
+
+
+class KernelOrigin(NamedTuple):
+    number: int  # of the lowering's kernel
+    box: Box  # of that kernel's output
+    source: int  # the operator of the source model
+    fast_bytes: int  # in use while it runs
+    cascade: int | None
 
 
 @dataclass(frozen=True)
@@ -21,14 +31,22 @@ class Schedule:
     """A program with every choice made. Only the addresses of its constants are left to the linker."""
 
     program: Program
-    steps: list[Step | Barrier]
-    kernels: dict[int, Kernel]  # by position in `steps`
+    steps: list[Step | Copy | Barrier]
+    kernels: dict[int, list[Kernel]]  # by position in `steps`
+    copies: dict[int, Dma]
     transfers: Transfers
     weights: dict[WeightSlice, EncodedWeights]
     addresses: dict[int, int]  # by tensor
     region_sizes: dict[int, int]
     fast_region: int
     fast_bytes: list[int]  # in use at each step
+
+    def origins(self) -> Iterator[KernelOrigin]:
+        """Where each kernel comes from, in running order."""
+        for step, fast_bytes in zip(self.steps, self.fast_bytes, strict=True):
+            if isinstance(step, Step):
+                for each in (step.part, *step.part.followers):
+                    yield KernelOrigin(each.number, step.box, each.source, fast_bytes, step.cascade)
 
 
 def quickest_schedule(proposals: Sequence[Proposal], capacities: Sequence[int], pricer: Pricer) -> Schedule:
@@ -62,6 +80,7 @@ def quickest_schedule(proposals: Sequence[Proposal], capacities: Sequence[int], 
         program,
         steps,
         planner.kernels,
+        planner.copies,
         transfers,
         {weights: encoded[weights] for weights in planner.sizes},
         memory.tensor_addresses,

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.npu.commands import CONSTANTS
 from workers.pipeline.cascade.demands import Demand, Plan
 from workers.pipeline.cascade.plans import Planner
 from workers.pipeline.ir.box import Integers
@@ -28,7 +27,7 @@ class PlanTable:
 
     def __init__(self, planner: Planner, saving_from: int) -> None:
         self.saving_from, self._options = saving_from, planner.pricer.options
-        self._bandwidth = planner.pricer.system.bus_of(CONSTANTS).bandwidth
+        self._dma_rate = planner.pricer.dma_rate
         # A cut is a position at which plans may end. For each: those plans, their demands as arrays, and the
         # cuts at which they start.
         self._plans: list[list[Plan]] = []
@@ -82,7 +81,7 @@ class PlanTable:
             totals = np.where(fits, cycles[starts] + taken, np.inf).reshape(-1, len(budgets))
             ahead = ahead.reshape(totals.shape)
             for path, value in enumerate(self._options.prefetch_values):
-                best = choices[cut, path] = (totals - value * ahead / self._bandwidth).argmin(axis=0)
+                best = choices[cut, path] = (totals - value * ahead / self._dma_rate).argmin(axis=0)
                 cycles[cut, path], prefetched[cut, path] = totals[best, budgets], ahead[best, budgets]
         return [self._trace(choices[:, :, each], cycles[-1, :, each]) for each in budgets]
 
@@ -92,13 +91,13 @@ class PlanTable:
         The DMA is taken as a steady flow, which runs ahead into whatever room the feature maps leave.
         """
         prefetched = np.minimum(prefetched, room)
-        stall = np.maximum(demand.fetched_first - prefetched, 0) / self._bandwidth
-        missing = np.maximum(demand.fetched - prefetched, 0) / self._bandwidth
+        stall = np.maximum(demand.fetched_first - prefetched, 0) / self._dma_rate
+        missing = np.maximum(demand.fetched - prefetched, 0) / self._dma_rate
         fetch_bound = np.maximum(missing + demand.cycles_after_last, missing + demand.constants_port)
         taken = np.maximum(demand.cycles + stall, fetch_bound)
         # Free memory is in pieces, so a copy that would take much of it seldom starts early.
-        awkwardness = demand.fetched_first**2 / np.maximum(room, 1) / self._bandwidth
-        ahead = prefetched - demand.fetched + (taken - demand.constants_port) * self._bandwidth
+        awkwardness = demand.fetched_first**2 / np.maximum(room, 1) / self._dma_rate
+        ahead = prefetched - demand.fetched + (taken - demand.constants_port) * self._dma_rate
         return taken + awkwardness, np.maximum(np.minimum(ahead, room - demand.fetched_last), 0)
 
     def _trace(self, choices: Integers, totals: Floats) -> Cover | None:

@@ -12,11 +12,11 @@ from workers.pipeline.cascade.pricing import Portion, Pricer
 from workers.pipeline.cascade.storage import TensorStorage, rolling_storage, whole_storage
 from workers.pipeline.cascade.weights import WeightSlice, channel_slices
 from workers.pipeline.ir.box import Box, Range
-from workers.pipeline.ir.parts import Barrier, Part
+from workers.pipeline.ir.parts import Barrier, Copy, Part
 
 
 class Step(NamedTuple):
-    """One kernel of a schedule, which computes a box of a Part's output."""
+    """One kernel or chain of a schedule, which computes a box of a Part's output."""
 
     part: Part
     box: Box
@@ -39,7 +39,7 @@ class StepSequence:
     """The steps of an outline in running order, before anything has an address."""
 
     storage: list[TensorStorage]
-    steps: list[Step | Barrier] = field(default_factory=list)
+    steps: list[Step | Copy | Barrier] = field(default_factory=list)
     reservations: list[Reservation] = field(default_factory=list)
     # Tensors that belong at the low end of memory. An input and the output that overwrites it lie at opposite
     # ends, and plans run top-down and bottom-up by turns, or a chain of them would creep through memory.
@@ -86,11 +86,11 @@ class _Speller:
             if plan.stripes:
                 self._add_striped(plan, bottom_up)
                 continue
-            for node in nodes:
-                if isinstance(node, Barrier):
-                    self._sequence.steps.append(node)
-                else:
+            for node in plan.nodes(self._pricer):
+                if isinstance(node, Part):
                     self._add_whole(node, plan.slice_depth)
+                else:
+                    self._sequence.steps.append(node)
         return self._sequence
 
     def _add_whole(self, part: Part, slice_depth: int) -> None:

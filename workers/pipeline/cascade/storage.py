@@ -79,7 +79,7 @@ def compacts_freely(buffer: Buffer, system: System, region: int) -> bool:
 def sites_of(
     part: Part, storage: list[TensorStorage], program: Program, system: System
 ) -> tuple[Site, Site, Site]:
-    """Where the cost model finds a Part's input, second input and output."""
+    """Where the cost model finds a Part's input, the slowest of its other inputs, and its output."""
 
     def site(tensor: int, view: FeatureMap) -> Site:
         if tensor == CONSTANT:
@@ -89,8 +89,9 @@ def sites_of(
             return Site(system.port_of(held.region), False, grid.depth * grid.element_size)
         return Site(system.port_of(held.region), view.bricked, view.stride_x)
 
-    sites = list(map(site, part.tensors, part.views))
-    return sites[0], sites[-2], sites[-1]
+    *inputs, output = map(site, part.tensors, part.views)
+    first, *others = inputs or [output]
+    return first, max(others, key=lambda each: system.ports[each.port].read_latency, default=first), output
 
 
 def _is_padded(buffer: Buffer) -> bool:

@@ -50,6 +50,11 @@ def shared_streams(program: Program) -> set[tuple[Span, ...]]:
     return {streams for streams, count in counts.items() if count > 1}
 
 
+def slice_unit(part: Part) -> int:
+    """Slices of a Part's channels start at multiples of this."""
+    return max(SPLIT_DEPTH, part.kernel.micro_block.depth)
+
+
 def channel_slices(part: Part, depth: int) -> list[Range]:
     return [Range(front, min(front + depth, part.depth)) for front in range(0, part.depth, depth)]
 
@@ -58,8 +63,8 @@ def expected_bytes(part: Part, channels: Range, profiles: WeightProfiles, option
     """The room that the weights of those channels are very likely to fit in, whatever the block depth."""
     size: float = sum(span.length for span in part.streams)
     if channels.size < part.depth:
-        profile = profiles[part.number]
-        share = profile[ceil_divide(channels.stop, SPLIT_DEPTH)] - profile[channels.start // SPLIT_DEPTH]
+        profile, unit = profiles[part.number], slice_unit(part)
+        share = profile[ceil_divide(channels.stop, unit)] - profile[channels.start // unit]
         size = size * share / profile[-1] + options.stream_overhead * len(part.kernel.weights)
     return int(round_up(int(size * options.reencoding_margin), STREAM_ALIGNMENT))
 
@@ -88,11 +93,13 @@ class WeightEncoder:
         shared = shared_streams(self._program)
         profiles = {}
         for part in self._program.parts():
-            depth, streams = part.depth, part.streams
-            if part.kernel.weights and depth > SPLIT_DEPTH and streams not in shared:
-                groups = (
-                    WeightSlice(streams, channels, SPLIT_DEPTH)
-                    for channels in channel_slices(part, SPLIT_DEPTH)
-                )
+            unit, streams = slice_unit(part), part.streams
+            if (
+                part.kernel.weights
+                and part.depth > unit
+                and streams not in shared
+                and not part.kernel.is_rigid
+            ):
+                groups = (WeightSlice(streams, channels, unit) for channels in channel_slices(part, unit))
                 profiles[part.number] = [0, *accumulate(len(self.encode(part, each).data) for each in groups)]
         return profiles

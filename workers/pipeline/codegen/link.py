@@ -11,7 +11,15 @@ from workers.pipeline.cascade.steps import Step
 from workers.pipeline.cascade.transfers.playback import Load
 from workers.pipeline.cascade.transfers.tables import TableLoad
 from workers.pipeline.ir.buffers import ALIGNMENT
-from workers.pipeline.ir.parts import CONSTANT, Barrier
+from workers.pipeline.ir.parts import (
+    CONSTANT,
+    Barrier,
+    Copy,
+    dma_operands,
+    views_of,
+    with_dma_operands,
+    with_views,
+)
 
 
 class Constants:
@@ -52,9 +60,10 @@ class Linker:
                 streams[-1].append(self._dma(load))
                 for user in load.steps:
                     serving.setdefault(user, []).append(load)
-            streams[-1].append(
-                self._linked(self._schedule.kernels[position], step, serving.pop(position, []))
-            )
+            if isinstance(step, Copy):
+                streams[-1].append(self._linked_copy(self._schedule.copies[position], step))
+            else:
+                streams[-1] += self._linked(self._schedule.kernels[position], step, serving.pop(position, []))
         return streams
 
     def _dma(self, load: Load) -> Dma:
@@ -68,16 +77,23 @@ class Linker:
             load.size,
         )
 
-    def _linked(self, kernel: Kernel, step: Step, loads: list[Load]) -> Kernel:
-        copy = None
+    def _linked_copy(self, dma: Dma, copy: Copy) -> Dma:
+        operands = [
+            self.constants.carry_over(Span(*operand, length))[:2] if tensor == CONSTANT else operand
+            for tensor, operand, length in zip(copy.tensors, dma_operands(dma), copy.lengths, strict=True)
+        ]
+        return with_dma_operands(dma, operands)
+
+    def _linked(self, chain: list[Kernel], step: Step, loads: list[Load]) -> list[Kernel]:
+        part, copy = step.part, None
         for load in loads:
             if isinstance(load, TableLoad):
-                activation = replace(
-                    kernel.arithmetic.activation, table=Span(INTERNAL, load.address, load.source.length)
-                )
-                kernel = replace(kernel, arithmetic=replace(kernel.arithmetic, activation=activation))
+                chain = [
+                    _with_table(kernel, Span(INTERNAL, load.address, load.source.length)) for kernel in chain
+                ]
             else:
                 copy = self._fast_region, load.address
+        first = chain[0]
         if step.weights:
             region, address = copy or (CONSTANTS, self._slices[step.weights])
             scales, weights = self._schedule.weights[step.weights]
@@ -86,18 +102,25 @@ class Linker:
                 Span(region, *each)
                 for each in zip(accumulate(lengths, initial=address), lengths, strict=False)
             ]
-            kernel = replace(kernel, scales=tuple(spans[: len(scales)]), weights=tuple(spans[len(scales) :]))
-        if step.part.scales_apart or not step.weights:
-            kernel = replace(kernel, scales=tuple(map(self.constants.carry_over, step.part.kernel.scales)))
-        for name, tensor, whole in zip(
-            ("ifm", "ifm2"), step.part.tensors[:-1], step.part.views, strict=False
-        ):
-            if tensor == CONSTANT:
-                kernel = replace(kernel, **{name: self._relocated(getattr(kernel, name), whole)})
-        return kernel
+            first = replace(first, scales=tuple(spans[: len(scales)]), weights=tuple(spans[len(scales) :]))
+        if part.scales_apart or not step.weights:
+            first = replace(first, scales=tuple(map(self.constants.carry_over, part.kernel.scales)))
+        *inputs, output = views_of(chain)
+        inputs = [
+            self._relocated(view, whole) if tensor == CONSTANT else view
+            for view, tensor, whole in zip(inputs, part.tensors, part.views, strict=False)
+        ]
+        return with_views([first, *chain[1:]], [*inputs, output])
 
     def _relocated(self, stripe: FeatureMap, whole: FeatureMap) -> FeatureMap:
         if whole not in self._shifts:
             span = bounds(whole)
             self._shifts[whole] = self.constants.carry_over(span).address - span.address
         return replace(stripe, bases=(stripe.bases[0] + self._shifts[whole], 0, 0, 0))
+
+
+def _with_table(kernel: Kernel, table: Span) -> Kernel:
+    if not kernel.table:
+        return kernel
+    activation = replace(kernel.arithmetic.activation, table=table)
+    return replace(kernel, arithmetic=replace(kernel.arithmetic, activation=activation))

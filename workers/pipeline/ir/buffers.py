@@ -27,6 +27,7 @@ class Buffer(NamedTuple):
 
     size: int
     grid: Grid | None = None
+    may_wrap: bool = True  # in a ring of rows; not under a kernel that Arm never puts in a cascade
 
     @property
     def row_bytes(self) -> int:

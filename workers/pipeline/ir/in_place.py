@@ -14,7 +14,7 @@ def merged_in_place(program: Program, merge_pinned: bool) -> Program:
     uses = Counter(use.tensor for node in program.nodes for use in node.uses)
     merged = list(range(len(program.tensors)))
     for position, node in enumerate(program.nodes):
-        if isinstance(node, Part) and _is_one_to_one(node):
+        if isinstance(node, Part) and is_one_to_one(node):
             output = node.tensors[-1]
             choices = [
                 tensor
@@ -28,10 +28,11 @@ def merged_in_place(program: Program, merge_pinned: bool) -> Program:
     return replace(program, nodes=[_renamed(node, merged) for node in program.nodes], aliases=aliases)
 
 
-def _is_one_to_one(part: Part) -> bool:
+def is_one_to_one(part: Part) -> bool:
     kernel = part.kernel
     copies = kernel.kind is Kind.POOL and kernel.mode != "REDUCE_SUM" and kernel.window == Window()
-    return (copies or kernel.kind is Kind.ELEMENTWISE) and runs_in_address_order(kernel.ofm)
+    in_order = not kernel.runs_whole and runs_in_address_order(part.views[-1])
+    return (copies or kernel.kind is Kind.ELEMENTWISE) and in_order
 
 
 def _can_overwrite(program: Program, position: int, part: Part, tensor: int) -> bool:
@@ -39,8 +40,14 @@ def _can_overwrite(program: Program, position: int, part: Part, tensor: int) -> 
     output = part.tensors[-1]
     if tensor in (CONSTANT, output) or last[tensor] != position or first[output] != position:
         return False
-    views = {_addresses(view) for each, view in zip(part.tensors, part.views, strict=True) if each == tensor}
-    return views == {_addresses(part.kernel.ofm)} and program.tensors[tensor] == program.tensors[output]
+    views = (view for each, view in zip(part.tensors, part.views, strict=True) if each == tensor)
+    alike = all(same_addresses(view, part.kernel.ofm) for view in views)
+    return alike and program.tensors[tensor] == program.tensors[output]
+
+
+def same_addresses(view: FeatureMap, other: FeatureMap) -> bool:
+    """Whether two views of one tensor have each element in the same place."""
+    return _addresses(view) == _addresses(other)
 
 
 def _addresses(view: FeatureMap) -> tuple[object, ...]:

@@ -1,25 +1,21 @@
 """An unscheduled Image to a Program."""
 
 import dataclasses
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
-from msgspec.structs import replace
-
-from workers.npu.commands import ARENA, BRICK, CONSTANTS, INTERNAL, Dma, FeatureMap, Kernel, Span, Storage
-from workers.npu.emit.ranges import bounds
+from workers.npu.commands import ARENA, CONSTANTS, Wait
+from workers.npu.emit.ranges import ranges_of
 from workers.npu.relayout import with_nhwc_sums
 from workers.npu.rounding import round_up
-from workers.pipeline.graph.model import Operator, Tensor
+from workers.pipeline.graph.flow import called_subgraphs
+from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.image import Image
-from workers.pipeline.ir.buffers import ALIGNMENT, Buffer, Grid
-from workers.pipeline.ir.parts import CONSTANT, Barrier, Node, Part, Use
-from workers.pipeline.ir.program import Alias, Program
-
-
-class CannotLiftError(Exception):
-    """The lowering holds something that we do not reschedule. The message completes "because ..."."""
+from workers.pipeline.ir.buffers import ALIGNMENT
+from workers.pipeline.ir.lift_commands import CannotLiftError, CommandLifter, TensorMap
+from workers.pipeline.ir.parts import Barrier, Node, Part, Use
+from workers.pipeline.ir.program import Program
 
 
 def lift(
@@ -31,62 +27,97 @@ def lift(
 
 class _Lifter:
     def __init__(self, lowering: Image, extents: Sequence[tuple[int, int]], sources: Sequence[int]) -> None:
-        self._model, self._streams, self._sources = lowering.model, lowering.streams, sources
-        scratches = {stream.scratch for stream in self._streams.values()}
+        self._model, self._streams = lowering.model, lowering.streams
+        streams = self._streams.values()
+        scratches = {stream.scratch for stream in streams}
         self._offsets = {
             tensor: offset for tensor, offset in lowering.offsets.items() if tensor not in scratches
         }
-        self._extents = _merged(
-            [
-                *extents,
-                *((offset, offset + max(tensor.nbytes, 1)) for tensor, offset in self._offsets.items()),
-            ]
-        )
-        self._starts = [start for start, _ in self._extents]
-        self._views: list[set[FeatureMap]] = [set() for _ in self._extents]
-        self._kernel_count = 0
-        self._first = next(iter(self._streams.values()))
-        decoded = with_nhwc_sums(
-            [each.commands for each in self._streams.values()], self._first.payload.accelerator
-        )
+        self._accelerator = next(iter(streams)).payload.accelerator
+        decoded = with_nhwc_sums([each.commands for each in streams], self._accelerator)
         self._commands = dict(zip(self._streams, decoded, strict=True))
+        # Each subgraph has constants of its own. They are put end to end.
+        self._constants, starts = bytearray(), {}
+        for data in dict.fromkeys(bytes(stream.constants) for stream in streams):
+            starts[data] = len(self._constants)
+            self._constants += data + bytes(-len(data) % ALIGNMENT)
+        self._origins = {
+            operator: {
+                CONSTANTS: starts[bytes(stream.constants)],
+                ARENA: lowering.offsets.get(stream.scratch, 0),
+            }
+            for operator, stream in self._streams.items()
+        }
+        self._tensors = TensorMap(self._all_extents(extents))
+        self._lifter = CommandLifter(self._tensors, self._accelerator, sources)
 
     def program(self, keep_input: bool) -> Program:
-        main, payload, constants = self._model.main, self._first.payload, bytes(self._first.constants)
-        if any(
-            operator in self._streams for graph in self._model.subgraphs[1:] for operator in graph.operators
-        ):
-            raise CannotLiftError("the NPU also runs a subgraph under control flow")
-        if any(bytes(stream.constants) != constants for stream in self._streams.values()):
-            raise CannotLiftError("its command streams do not share their constants")
+        main, others = self._model.main, self._model.subgraphs[1:]
+        # An initialiser runs first, and only once. It is lifted last, which is its place in the file.
+        initialisers = self._initialisers()
+        for graph in initialisers:
+            self._skip_last_reshapes(graph)
+        nodes = list(self._nodes(main.operators))
+        once = [node for graph in initialisers for node in self._nodes(graph.operators)]
         # Another subgraph may run at any CPU operator, so its tensors keep their bytes throughout.
         lasting = [tensor for tensor in main.tensors if tensor.is_variable]
-        lasting += [tensor for graph in self._model.subgraphs[1:] for tensor in graph.tensors]
-        nodes: list[Node] = [self._barrier([], main.inputs + lasting)]
-        for operator in main.operators:
-            if operator in self._streams:
-                nodes += self._stream(operator)
-            else:
-                nodes.append(self._barrier(operator.inputs, operator.intermediates + operator.outputs))
-        nodes.append(self._barrier(main.outputs + lasting + (main.inputs if keep_input else []), []))
+        lasting += [tensor for graph in others for tensor in graph.tensors]
+        kept = (*self._barrier(lasting, []).uses, *(use for node in once for use in node.uses))
+        first = (*self._barrier([], main.inputs).uses, *(use._replace(writes=True) for use in kept))
+        last = self._barrier(main.outputs + (main.inputs if keep_input else []), []).uses
+        last += tuple(use._replace(writes=False) for use in kept)
         aliases = {
-            position: self._locate(self._offsets[tensor], 1)
+            position: self._tensors.locate(self._offsets[tensor], 1)
             for position, tensor in enumerate(self._model.tensors())
             if tensor in self._offsets
         }
-        tensors = [
-            Buffer(round_up(end - start, ALIGNMENT), _grid(views, end - start))
-            for (start, end), views in zip(self._extents, self._views, strict=True)
-        ]
-        for alias in aliases.values():
-            tensors[alias.tensor] = tensors[alias.tensor]._replace(grid=None)
         return Program(
-            payload.accelerator,
-            _with_scales_apart(nodes),
-            tensors,
-            constants,
+            self._accelerator,
+            _with_scales_apart([Barrier(first), *nodes, *once, Barrier(last)]),
+            self._tensors.buffers(fixed={each.tensor for each in (*kept, *aliases.values())}),
+            bytes(self._constants),
             aliases,
         )
+
+    def _initialisers(self) -> list[Subgraph]:
+        """The subgraphs, other than the main one, in which the NPU has work."""
+        calls = (each for each in self._model.main.operators if each.kind == "CALL_ONCE")
+        called_once = [graph for operator in calls for graph in called_subgraphs(operator, self._model)]
+        found = [graph for graph in self._model.subgraphs[1:] if self._streams.keys() & graph.operators]
+        if any(graph not in called_once for graph in found):
+            raise CannotLiftError("the NPU also runs a subgraph under IF or WHILE")
+        return found
+
+    def _all_extents(self, listed: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Vela lists a tensor from the start of its stream's scratch, which for a subgraph may have moved."""
+        extents = Counter(listed)
+        for operator, origins in self._origins.items():
+            if origin := origins[ARENA]:
+                for tensor in filter(self._offsets.__contains__, operator.outputs):
+                    start = self._offsets[tensor] - origin
+                    extents[start, start + round_up(tensor.nbytes, ALIGNMENT)] -= 1
+                commands = (each for each in self._commands[operator] if not isinstance(each, Wait))
+                spans = (span for each in commands for span in ranges_of(each, self._accelerator).writes)
+                extents.update(
+                    (origin + span.address, origin + span.end) for span in spans if span.region == ARENA
+                )
+        return [*+extents, *((at, at + max(tensor.nbytes, 1)) for tensor, at in self._offsets.items())]
+
+    def _skip_last_reshapes(self, graph: Subgraph) -> None:
+        """Let an initialiser's streams write each variable in its place, if a RESHAPE copies it there."""
+        for operator in takewhile(lambda each: each.kind == "RESHAPE", reversed(graph.operators)):
+            source, target = operator.inputs[0], operator.outputs[0]
+            if source in self._offsets and target in self._offsets:
+                self._tensors.merge(self._offsets[source], self._offsets[target])
+
+    def _nodes(self, operators: list[Operator]) -> Iterator[Node]:
+        for operator in operators:
+            if operator in self._streams:
+                yield self._barrier(operator.inputs, [], starts_stream=True)
+                yield from self._lifter.nodes(self._commands[operator], self._origins[operator])
+                yield self._barrier(operator.outputs, [])
+            else:
+                yield self._barrier(operator.inputs, operator.intermediates + operator.outputs)
 
     def _barrier(
         self, reads: Iterable[Tensor], writes: Iterable[Tensor], starts_stream: bool = False
@@ -95,51 +126,9 @@ class _Lifter:
         for is_write, tensors in ((False, reads), (True, writes)):
             for tensor in filter(self._offsets.__contains__, tensors):
                 size = max(tensor.nbytes, 1)
-                index, start = self._locate(self._offsets[tensor], size)
+                index, start = self._tensors.locate(self._offsets[tensor], size)
                 uses.append(Use(index, is_write, start, start + size))
         return Barrier(tuple(uses), starts_stream)
-
-    def _stream(self, operator: Operator) -> Iterator[Node]:
-        yield self._barrier(operator.inputs, [], starts_stream=True)
-        tables: dict[int, Span] = {}  # the source of what was last loaded at each SHRAM address
-        for command in self._commands[operator]:
-            if isinstance(command, Kernel):
-                table = tables[command.table.address] if command.table else None
-                yield self._part(command, table, self._sources[self._kernel_count])
-            elif isinstance(command, Dma):
-                if (command.source.region, command.destination.region) != (CONSTANTS, INTERNAL):
-                    raise CannotLiftError("it copies a tensor by DMA")
-                tables[command.destination.address] = Span(CONSTANTS, command.source.address, command.length)
-        yield self._barrier(operator.outputs, [])
-
-    def _part(self, kernel: Kernel, table: Span | None, source: int) -> Part:
-        if any(span.region != CONSTANTS for span in kernel.weights + kernel.scales):
-            raise CannotLiftError("it computes its own weights")
-        tensors, views = [], {}
-        for name in ("ifm", "ifm2", "ofm"):
-            view = getattr(kernel, name)
-            if view and view.storage is Storage.MEMORY:
-                tensor, views[name] = self._relative(view)
-                tensors.append(tensor)
-        self._kernel_count += 1
-        return Part(replace(kernel, **views), tuple(tensors), table, self._kernel_count - 1, source)
-
-    def _relative(self, view: FeatureMap) -> tuple[int, FeatureMap]:
-        if len(view.tiles()) > 1 or view.region not in (CONSTANTS, ARENA):
-            raise CannotLiftError("it already splits or stages a tensor")
-        if view.region == CONSTANTS:
-            return CONSTANT, view
-        _, address, length = bounds(view)
-        tensor = self._locate(address, length).tensor
-        view = replace(view, bases=(view.bases[0] - self._starts[tensor], 0, 0, 0))
-        self._views[tensor].add(view)
-        return tensor, view
-
-    def _locate(self, address: int, length: int) -> Alias:
-        index = bisect_right(self._starts, address) - 1
-        if index < 0 or address + length > self._extents[index][1]:
-            raise CannotLiftError("an operation of Vela's reaches outside its tensors")
-        return Alias(index, address - self._starts[index])
 
 
 def _with_scales_apart(nodes: list[Node]) -> list[Node]:
@@ -153,32 +142,3 @@ def _with_scales_apart(nodes: list[Node]) -> list[Node]:
         else node
         for node in nodes
     ]
-
-
-def _merged(ranges: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
-    for start, end in sorted(ranges):
-        if merged and start < merged[-1][1]:
-            merged[-1] = merged[-1][0], max(merged[-1][1], end)
-        else:
-            merged.append((start, end))
-    return merged
-
-
-def _grid(views: set[FeatureMap], size: int) -> Grid | None:
-    layouts = {
-        (view.bricked, view.element_size, view.stride_y, view.stride_c, view.stride_x) for view in views
-    }
-    if len(layouts) != 1:
-        return None
-    ((bricked, element_size, pitch, brick_pitch, pixel),) = layouts
-    if not bricked or pixel != BRICK * element_size or pitch % brick_pitch or size % pitch:
-        return None
-    width, depth = brick_pitch // pixel, 0
-    for view in views:
-        brick, column_offset = divmod(view.bases[0] % pitch, brick_pitch)
-        if column_offset % pixel or column_offset // pixel + view.shape.width > width:
-            return None
-        depth = max(depth, brick * BRICK + view.shape.depth)
-    grid = Grid(size // pitch, width, depth, element_size)
-    return grid if grid.pitch() == pitch else None

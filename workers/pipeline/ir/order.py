@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from workers.pipeline.ir.parts import Node, Part
+from workers.pipeline.ir.parts import Barrier, Node
 from workers.pipeline.ir.program import Program
 
 _Operator = list[Node]  # the Parts of one source operator, or a Barrier
@@ -57,7 +57,7 @@ def _dependencies(operators: list[_Operator]) -> tuple[list[list[int]], list[int
     for index, operator in enumerate(operators):
         uses = {(use.tensor, use.writes) for node in operator for use in node.uses}
         before = {barrier} | {writer[tensor] for tensor, _ in uses if tensor in writer}
-        if not isinstance(operator[0], Part):
+        if isinstance(operator[0], Barrier):
             before.update(range(barrier, index))
             barrier = index
         for tensor, writes in uses:

@@ -1,17 +1,18 @@
-"""The nodes of a Program: Parts, with Vela's arithmetic and none of its scheduling, and Barriers."""
+"""The nodes of a Program: Parts, with Vela's arithmetic and none of its scheduling; Copies; Barriers."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from workers.npu.commands import FeatureMap, Kernel, Kind, Span
+from workers.npu.commands import AccumulatorSource, Dma, FeatureMap, Kernel, Kind, Span, Storage
 from workers.npu.emit.ranges import bounds, runs_in_address_order
 from workers.pipeline.ir.box import Box, Propagator, Reach
 from workers.pipeline.ir.buffers import address_of
 
-CONSTANT = -1  # in place of a tensor, for an operand that lies among the constants
+CONSTANT = -1  # in place of a tensor, for an operand among the constants or an output that is not stored
 
 
 class Use(NamedTuple):
@@ -32,8 +33,34 @@ class Barrier:
 
 
 @dataclass(frozen=True, eq=False)
+class Copy:
+    """A DMA between tensors, such as a GATHER. Its addresses count from their starts, and it runs whole."""
+
+    dma: Dma
+    tensors: tuple[int, ...]  # the source, any indices, and the destination
+    lengths: tuple[int, ...]  # of what it touches in each
+
+    @cached_property
+    def uses(self) -> tuple[Use, ...]:
+        operands = enumerate(zip(self.tensors, dma_operands(self.dma), self.lengths, strict=True))
+        return tuple(
+            Use(tensor, slot == len(self.tensors) - 1, address, address + length)
+            for slot, (tensor, (_, address), length) in operands
+            if tensor != CONSTANT
+        )
+
+
+class Follower(NamedTuple):
+    """An elementwise kernel that is chained to a Part's own."""
+
+    kernel: Kernel
+    number: int
+    source: int
+
+
+@dataclass(frozen=True, eq=False)
 class Part:
-    """One kernel of the lowering. Its addresses count from the start of their tensors."""
+    """One kernel of the lowering, or a chain of them. Its addresses count from the start of their tensors."""
 
     kernel: Kernel
     tensors: tuple[int, ...]  # for each of `views`
@@ -41,7 +68,8 @@ class Part:
     number: int  # among the lowering's kernels
     source: int  # the operator of the source model, as a position in the placements
     scales_apart: bool = False  # other Parts have the same weights with other scales
-    _cuts: dict[Box, Kernel] = field(default_factory=dict, init=False, repr=False)
+    followers: tuple[Follower, ...] = ()
+    _cuts: dict[Box, list[Kernel]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def streams(self) -> tuple[Span, ...]:
@@ -49,9 +77,13 @@ class Part:
         return self.kernel.weights + (() if self.scales_apart else self.kernel.scales)
 
     @cached_property
+    def kernels(self) -> list[Kernel]:
+        return [self.kernel, *(each.kernel for each in self.followers)]
+
+    @cached_property
     def views(self) -> list[FeatureMap]:
         """The inputs in memory, then the output. A slot is a position in this list."""
-        return [*self.kernel.inputs, self.kernel.ofm]
+        return views_of(self.kernels)
 
     @cached_property
     def slots(self) -> list[int]:
@@ -89,7 +121,7 @@ class Part:
         )
         only_padding = max(window.pad_top, window.pad_bottom) >= window.height
         splits_a_row = window.upscale and (window.pad_top % 2 or window.stride_y > 1)
-        unprecedented = kernel.runs_whole or not runs_in_address_order(kernel.ofm)
+        unprecedented = kernel.runs_whole or self.followers or not runs_in_address_order(kernel.ofm)
         if changes_scale or only_padding or splits_a_row or unprecedented:
             return self.rows
         return min(self.rows, 2 if window.upscale else 1)
@@ -98,22 +130,29 @@ class Part:
     def can_stripe(self) -> bool:
         return self.quantum < self.rows
 
+    @property
+    def shares_accumulators(self) -> bool:
+        """Whether it leaves its sums to the next kernel or takes the last one's, so none may come between."""
+        keeps = self.kernel.arithmetic.accumulator_source is AccumulatorSource.KEEP
+        return keeps or self.kernel.ofm.storage is Storage.NONE
+
     def needs(self, slot: int, box: Box) -> Box:
         """The box of `views[slot]` that is read, or written, to compute that box of the output."""
         return self._propagators[slot].propagate(box)
 
-    def cut(self, box: Box) -> Kernel:
-        """The kernel that computes just that box of the output."""
+    def cut(self, box: Box) -> list[Kernel]:
+        """The kernels that compute just that box of the output."""
         if box not in self._cuts:
             self._cuts[box] = self._cut(box)
         return self._cuts[box]
 
-    def _cut(self, box: Box) -> Kernel:
+    def _cut(self, box: Box) -> list[Kernel]:
         views = [_window(view, self.needs(slot, box)) for slot, view in enumerate(self.views)]
         rows, columns, _ = self._propagators[0]
         (top, bottom), (left, right) = rows.padding(box.rows), columns.padding(box.columns)
         window = replace(self.kernel.window, pad_top=top, pad_bottom=bottom, pad_left=left, pad_right=right)
-        return replace(with_views(self.kernel, views), shape=box.shape, window=window)
+        first, *others = (replace(kernel, shape=box.shape) for kernel in with_views(self.kernels, views))
+        return [replace(first, window=window), *others]
 
     @cached_property
     def _propagators(self) -> list[Propagator]:
@@ -127,7 +166,7 @@ class Part:
             )
             for view in self.views
         ]
-        if kernel.kind is not Kind.ELEMENTWISE:
+        if kernel.kind not in (Kind.ELEMENTWISE, Kind.RESIZE) and kernel.ifm.storage is Storage.MEMORY:
             height, width = window.reach(*kernel.shape[:2])
             height, width = (
                 height - window.pad_top - window.pad_bottom,
@@ -143,12 +182,34 @@ class Part:
         return propagators
 
 
-Node = Part | Barrier
+Node = Part | Copy | Barrier
 
 
-def with_views(kernel: Kernel, views: list[FeatureMap]) -> Kernel:
-    """The kernel over other inputs in memory and another output, in the order of `Part.views`."""
-    return replace(kernel.with_inputs(views[:-1]), ofm=views[-1])
+def views_of(kernels: list[Kernel]) -> list[FeatureMap]:
+    """The inputs that a kernel or a chain reads from memory, then its output."""
+    return [*(view for kernel in kernels for view in kernel.inputs), kernels[-1].ofm]
+
+
+def with_views(kernels: list[Kernel], views: list[FeatureMap]) -> list[Kernel]:
+    """A kernel or a chain over other feature maps, which are in the order of `views_of`."""
+    pending = iter(views)
+    *others, last = (kernel.with_inputs(islice(pending, len(kernel.inputs))) for kernel in kernels)
+    return [*others, replace(last, ofm=next(pending))]
+
+
+def dma_operands(dma: Dma) -> list[tuple[int, int]]:
+    """The region and address of a DMA's source, of any indices, and of its destination."""
+    return [(each.region, each.address) for each in (dma.source, dma.index, dma.destination) if each]
+
+
+def with_dma_operands(dma: Dma, operands: list[tuple[int, int]]) -> Dma:
+    source, *indices, destination = ({"region": region, "address": address} for region, address in operands)
+    return replace(
+        dma,
+        source=replace(dma.source, **source),
+        destination=replace(dma.destination, **destination),
+        index=dma.index and replace(dma.index, **indices[0]),
+    )
 
 
 def _window(view: FeatureMap, box: Box) -> FeatureMap:

@@ -60,7 +60,7 @@ class Program:
         return [node for node in self.nodes if isinstance(node, Part)]
 
     def operators(self) -> Iterator[list[Node]]:
-        """The nodes in runs: the Parts of one operator of the source, or a single Barrier."""
+        """The nodes in runs: the Parts of one operator of the source, or any other node alone."""
         runs = groupby(self.nodes, lambda node: node.source if isinstance(node, Part) else node)
         return (list(nodes) for _, nodes in runs)
 

@@ -9,7 +9,6 @@ from farm.spec.target import Target
 from workers.pipeline.cascade.front import Front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.schedule import quickest_schedule
-from workers.pipeline.cascade.steps import Step
 from workers.pipeline.codegen.generate import generate
 from workers.pipeline.estimate import KernelContext, estimate_image, estimate_vela_build
 from workers.pipeline.formats.images import read_image
@@ -52,15 +51,11 @@ def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer,
     generated = generate(lowered.build.image, schedule)
     file = generated.container.write(generated)
     image = read_image(file)  # what is judged is the file
-    steps = [step for step in schedule.steps if isinstance(step, Step)]
-    contexts = [
-        KernelContext(step.part.source, used, step.cascade)
-        for step, used in zip(schedule.steps, schedule.fast_bytes, strict=True)
-        if isinstance(step, Step)
-    ]
+    kernels = list(schedule.origins())
+    contexts = [KernelContext(each.source, each.fast_bytes, each.cascade) for each in kernels]
     estimate = estimate_image(image, contexts, lowered.prepared, target)
     score = Score("farm", "", image.footprint(target), estimate.cycles, estimate.cycles_range)
-    origins = tuple(Origin(step.part.number, step.box.rows.start, step.box.channels.start) for step in steps)
+    origins = tuple(Origin(each.number, each.box.rows.start, each.box.channels.start) for each in kernels)
     return Candidate(score, file, estimate.layers, lowered.build.notes, origins)
 
 

@@ -1,6 +1,7 @@
 """The first stage of a tune: partition, legalize and lower."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
@@ -12,12 +13,13 @@ from workers.npu.workload import Workload
 from workers.pipeline.cascade.blocks import signature_of
 from workers.pipeline.cascade.weights import WeightEncoder, WeightProfiles
 from workers.pipeline.ir.in_place import merged_in_place
-from workers.pipeline.ir.lift import CannotLiftError, lift
+from workers.pipeline.ir.lift import lift
+from workers.pipeline.ir.lift_commands import CannotLiftError
 from workers.pipeline.ir.order import reordered
 from workers.pipeline.ir.program import Program
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
 from workers.pipeline.repair.settle import settle
-from workers.pipeline.tune.system import can_reschedule, system_of
+from workers.pipeline.tune.system import system_of
 from workers.pipeline.vela.options import LOWERING
 
 
@@ -38,18 +40,19 @@ def lower(
     model: bytes, target: Target, int_io: bool = False, repair_under: VelaOptions | None = None
 ) -> Lowered:
     """Faults are searched for in the lowering, or else, thoroughly, in the build with `repair_under`."""
+    # U85's fast weight format can be half as large again, which is not worth it where weights take SRAM.
+    larger_formats = ("FWD",) if target.is_sram(target.const_port) else ()
+    options = replace(LOWERING, disabled_features=LOWERING.disabled_features + larger_formats)
     if repair_under is None:
-        prepared, build, _ = settle(model, target, LOWERING, int_io)
+        prepared, build, _ = settle(model, target, options, int_io)
     else:
         prepared = settle(model, target, repair_under, int_io, thorough=True).prepared
-        build = compile_prepared(prepared, target, LOWERING)
-    if not can_reschedule(target):
-        return Lowered(prepared, build, (), "Ethos-U85 streams are not rescheduled")
+        build = compile_prepared(prepared, target, options)
     try:
         program, system = _lifted(build), system_of(target)
     except (CannotLiftError, NpuError) as error:
         return Lowered(prepared, build, (), f"this model cannot be rescheduled: {error}")
-    layers = dict.fromkeys(signature_of(part.kernel, system) for part in program.parts())
+    layers = dict.fromkeys(signature_of(part.kernels, system) for part in program.parts())
     return Lowered(prepared, build, tuple(layers), None)
 
 

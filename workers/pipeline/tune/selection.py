@@ -18,9 +18,10 @@ def ranking(scores: Sequence[Score], budget: Budget, goal: Goal) -> list[int]:
         index for index, score in enumerate(scores) if fits(score.footprint, budget.reserve, budget.limits)
     ]
 
-    def merit(index: int) -> tuple[int, int]:
-        memory, cycles = budget.memory(scores[index].footprint), scores[index].cycles
-        return (memory, cycles) if goal == "sram" else (cycles, memory)
+    def merit(index: int) -> tuple[int, int, int]:
+        footprint, cycles = scores[index].footprint, scores[index].cycles
+        memory, cache = budget.memory(footprint), footprint.fast_scratch_bytes
+        return (memory, cycles, cache) if goal == "sram" else (cycles, memory, cache)
 
     fitting.sort(key=merit)
     vela = next((index for index in fitting if scores[index].scheduled_by == "vela"), None)

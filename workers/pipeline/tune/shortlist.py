@@ -23,7 +23,7 @@ def vela_options(budget: Budget, default: Footprint, thorough: bool) -> list[Vel
     search = VelaSearch(budget.target, VelaOptions(), default)
     allowed = budget.fast_bytes(default.flash_bytes)
     size = allowed if allowed is not None and allowed < search.used else None
-    options = [search.within(size)]
+    options = [search.within(size), *search.unchained(size)]
     if budget.target.has_dedicated_cache:
         options.append(search.smallest(size))
     has_flash_limit = budget.limits.flash is not None
@@ -80,7 +80,14 @@ def _orders(
     inside = [point for point in fitting if _within(point.fast_bytes, room[point])]
     if goal == "sram":
         counts_flash = budget.target.is_sram(budget.target.const_port)
-        best = min(fitting, key=lambda point: (point.arena_bytes + flash[point] * counts_flash, point.cycles))
+        best = min(
+            fitting,
+            key=lambda point: (
+                point.arena_bytes + flash[point] * counts_flash,
+                point.cycles,
+                point.fast_bytes,
+            ),
+        )
         return [Order((best.proposal,), (best.fast_bytes if best in inside else best.least_fast_bytes,))]
 
     fewest = min((point.cycles for point in inside), default=float("inf"))

@@ -50,5 +50,4 @@ def squeeze(prepared: Prepared, vela: VelaOptions, first: VelaBuild, budget: Bud
         if fitting := [each for each in tried if miss(each) == 0]:
             return min(fitting, key=lambda each: estimate_vela_build(each[1], prepared, target).cycles)
     _, nearest = min(tried, key=miss)
-    advice = "" if target.family == "u85" else "`farm tune` can usually go lower."
-    raise no_fit(nearest.image, nearest.layers, target, limits, advice)
+    raise no_fit(nearest.image, nearest.layers, target, limits, "`farm tune` can usually go lower.")

@@ -10,10 +10,6 @@ _BEAT_BYTES = {"u55": 8, "u65": 16, "u85": 16}
 _LEAST_IN_FLIGHT = 8
 
 
-def can_reschedule(target: Target) -> bool:
-    return target.family != "u85"
-
-
 def system_of(target: Target) -> System:
     first, second = (_bus(memory, target.family) for memory in target.ports)
     regions = target.const_port, target.arena_port, target.cache_port

@@ -11,10 +11,10 @@ from workers.npu.rounding import round_down
 from workers.pipeline.formats.tflite.write import ALIGNMENT
 
 STOCK_OPTIONS = (VelaOptions(), VelaOptions(optimise="Size"))
-# With these, every tensor has an address of its own and every operation runs whole.
+# With these, every tensor has an address of its own and every operation runs whole, and unchained.
 LOWERING = VelaOptions(
     tensor_allocator="LinearAlloc",
-    disabled_features=("Cascading", "WeightBuffering", "ReuseIFM", "FMStaging"),
+    disabled_features=("Cascading", "WeightBuffering", "ReuseIFM", "FMStaging", "Grouping"),
 )
 # Vela overshoots sizes that it could meet, and is sometimes quicker with less, so a range is tried. The steps
 # are small near the top, where its schedule changes most. Each one costs a compile.
@@ -43,15 +43,19 @@ class VelaSearch:
     def smallest(self, size: int | None) -> VelaOptions:
         return replace(self.within(size), optimise="Size")
 
+    def unchained(self, size: int | None) -> list[VelaOptions]:
+        """Regor cascades no chain, so where it can chain, its smallest build is often one without."""
+        options = [replace(self._without(size, "Grouping"), optimise="Size")]
+        return options if "Grouping" in self._features else []
+
     def wider(self, size: int | None) -> list[VelaOptions]:
         """Smaller sizes, and each of Regor's features turned off. None leaves the size as it is."""
         sizes = (round_down(int((self.used if size is None else size) * each), ALIGNMENT) for each in _SHARES)
-        features = _FEATURES + (_U85_FEATURES if self.target.family == "u85" else ())
-        return [*map(self.within, sizes), *(self._without(size, feature) for feature in features)]
+        return [*map(self.within, sizes), *(self._without(size, feature) for feature in self._features)]
 
     def last_resorts(self, size: int | None, short_of_flash: bool) -> list[VelaOptions]:
         """The options that give up the most speed for memory."""
-        options = [
+        options = self.unchained(size) + [
             replace(self.smallest(size), tensor_allocator=each)
             for each in _ALLOCATORS
             if each != self.base.tensor_allocator
@@ -59,6 +63,10 @@ class VelaSearch:
         if short_of_flash:  # stripes and weight transfers both lengthen the command stream
             options += [self._without(size, "Cascading"), self._without(size, "Cascading", "WeightBuffering")]
         return options
+
+    @property
+    def _features(self) -> tuple[str, ...]:
+        return _FEATURES + (_U85_FEATURES if self.target.family == "u85" else ())
 
     def _without(self, size: int | None, *features: str) -> VelaOptions:
         return replace(self.within(size), disabled_features=self.base.disabled_features + features)

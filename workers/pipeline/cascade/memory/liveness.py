@@ -10,7 +10,7 @@ from workers.pipeline.cascade.storage import TensorStorage
 from workers.pipeline.cascade.stripes import Accesses, accesses_of
 from workers.pipeline.ir.box import Integers, Range
 from workers.pipeline.ir.buffers import Buffer
-from workers.pipeline.ir.parts import Barrier, Node
+from workers.pipeline.ir.parts import Node, Part
 from workers.pipeline.ir.program import Program
 
 _EMPTY = 1 << 40  # an idle buffer is live from this address down to its negative
@@ -37,7 +37,7 @@ def tensor_lives(sequence: StepSequence, program: Program) -> dict[int, Life]:
     """The life of each tensor that any step uses."""
     by_node: dict[Node, list[int]] = {}
     for position, step in enumerate(sequence.steps):
-        by_node.setdefault(step if isinstance(step, Barrier) else step.part, []).append(position)
+        by_node.setdefault(step.part if isinstance(step, Step) else step, []).append(position)
     touches: dict[int, list[Integers]] = {}
     for node, positions in by_node.items():
         for use, rows in zip(node.uses, _rows_touched(node, positions, sequence, program), strict=True):
@@ -54,7 +54,7 @@ def tensor_lives(sequence: StepSequence, program: Program) -> dict[int, Life]:
 
 def _rows_touched(node: Node, positions: list[int], sequence: StepSequence, program: Program) -> list[Range]:
     """For each of a node's uses, the rows of the tensor that are touched at each of the node's steps."""
-    if isinstance(node, Barrier):
+    if not isinstance(node, Part):
         return [Range([use.start], [use.end]) for use in node.uses]
     steps = cast(list[Step], [sequence.steps[position] for position in positions])
     tops, bottoms = np.array([step.box.rows for step in steps]).T

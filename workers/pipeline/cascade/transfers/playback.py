@@ -9,11 +9,11 @@ from itertools import accumulate
 import numpy as np
 from msgspec.structs import replace
 
-from workers.npu.commands import CONSTANTS, INTERNAL, Span
+from workers.npu.commands import CONSTANTS, INTERNAL, Dma, Span
 from workers.npu.cost.kernels import Cost, kernel_costs
 from workers.npu.cost.timeline import Timeline
 from workers.pipeline.cascade.blocks import contention
-from workers.pipeline.cascade.kernels import kernels_of
+from workers.pipeline.cascade.kernels import copies_of, kernels_of
 from workers.pipeline.cascade.memory.memory_map import MemoryMap
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.steps import Step, StepSequence
@@ -21,7 +21,7 @@ from workers.pipeline.cascade.transfers.free_space import FreeSpace
 from workers.pipeline.cascade.transfers.tables import TableLoad, table_loads
 from workers.pipeline.cascade.transfers.weight_loads import WeightLoad, weight_loads
 from workers.pipeline.cascade.weights import WeightSlice
-from workers.pipeline.ir.parts import Barrier, Part
+from workers.pipeline.ir.parts import Barrier, Copy, Part, views_of
 
 Load = WeightLoad | TableLoad
 
@@ -54,13 +54,14 @@ class TransferPlanner:
             pricer.system,
             pricer.options,
         )
-        system = pricer.system
+        system, self.dma_rate = pricer.system, pricer.dma_rate
         steps = {position: step for position, step in enumerate(sequence.steps) if isinstance(step, Step)}
         weighted = {position: step for position, step in steps.items() if step.weights}
         owners = {step.weights: step.part for step in steps.values() if step.weights}
         self.sizes = {weights: size_of(part, weights) for weights, part in owners.items()}
         self.load_count = len(weighted)
         self.kernels = kernels_of(sequence, memory.tensor_addresses, pricer.program)
+        self.copies = copies_of(sequence, memory.tensor_addresses)
         self.occupancy = memory.occupancy(system.fast_region)
         self.homes = memory.reservation_addresses(system.fast_region)
         self.tables = table_loads(sequence.steps, system.accelerator)
@@ -83,15 +84,18 @@ class TransferPlanner:
         """The cost of each step with its weights in that region. Addresses do not change it."""
         keys, unknown = {}, {}
         for position, step in steps.items():
-            kernel, size = self.kernels[position], self.sizes[step.weights] if step.weights else 0
-            layouts = [(view.region, view.bricked) for view in (*kernel.inputs, kernel.ofm)]
+            chain, size = self.kernels[position], self.sizes[step.weights] if step.weights else 0
+            layouts = [(view.region, view.bricked) for view in views_of(chain)]
+            kernel = chain[0]
             key = keys[position] = step.part, kernel.shape, kernel.window, step.block, region, size, *layouts
             if key not in pricer.step_costs and key not in unknown:
                 if step.weights:
                     scales = kernel.scales if step.part.scales_apart else (Span(region, 0, 0),)
                     kernel = replace(kernel, weights=(Span(region, 0, size),), scales=scales)
-                unknown[key] = kernel
-        pricer.step_costs.update(zip(unknown, kernel_costs(list(unknown.values()), self.system), strict=True))
+                unknown[key] = [kernel, *chain[1:]]
+        costs = kernel_costs([kernel for chain in unknown.values() for kernel in chain], self.system)
+        firsts = accumulate(map(len, unknown.values()), initial=0)  # a chain's first kernel bears its cost
+        pricer.step_costs.update((key, costs[first]) for key, first in zip(unknown, firsts, strict=False))
         return {position: pricer.step_costs[key] for position, key in keys.items()}
 
 
@@ -121,6 +125,9 @@ class _Playback:
                 self._stream_end = position
                 while not isinstance(self._steps[self._stream_end], Barrier):
                     self._stream_end += 1
+            if isinstance(step, Copy):
+                self._run_copy(self._planner.copies[position])
+                continue
             self._start_what_is_due(position)
             self._run_kernel(position)
             self._start_ahead(position + 1)
@@ -170,7 +177,7 @@ class _Playback:
         lead = (
             planner.busy_before[load.steps[0]] - planner.busy_before[position] + self._timeline.kernel_backlog
         )
-        copying = self._timeline.dma_backlog + load.size / self._system.bus_of(CONSTANTS).bandwidth
+        copying = self._timeline.dma_backlog + load.size / planner.dma_rate
         return load.saved + lead > copying
 
     def _place(self, load: WeightLoad, free_from: int) -> bool:
@@ -202,6 +209,14 @@ class _Playback:
         for step in load.steps:
             self._serving.setdefault(step, []).append(load)
 
+    def _run_copy(self, dma: Dma) -> None:
+        """A Copy is taken to wait for the kernel before it, and to hold up the one after."""
+        runs, regions = dma.counts[0] * dma.counts[1], (dma.source.region, dma.destination.region)
+        self._timeline.wait_for_kernels(0)
+        self._timeline.start_dma(*regions, runs * dma.length, self._options.dma_command_bytes, runs)
+        self._timeline.wait_for_dmas(0)
+        self._finished = len(self._started)
+
     def _run_kernel(self, position: int) -> None:
         loads = self._serving.pop(position, [])
         newest = max((self._started[load] for load in loads), default=-1)
@@ -211,6 +226,5 @@ class _Playback:
             self._finished = len(self._started) - left
         buffered = any(isinstance(load, WeightLoad) for load in loads)
         cost = (self._planner.buffered if buffered else self._planner.direct)[position]
-        self._timeline.start_kernel(
-            cost, self._planner.kernels[position].blockdep, self._options.kernel_command_bytes
-        )
+        chain = self._planner.kernels[position]
+        self._timeline.start_kernel(cost, chain[0].blockdep, self._options.kernel_command_bytes * len(chain))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from workers.npu.accelerators import TABLE_MEMORY_SIZE, TABLE_SLOT_SIZE, Accelerator
 from workers.npu.commands import Span
 from workers.pipeline.cascade.steps import Step
-from workers.pipeline.ir.parts import Barrier
+from workers.pipeline.ir.parts import Barrier, Copy
 
 _SLOTS = TABLE_MEMORY_SIZE // TABLE_SLOT_SIZE
 
@@ -18,7 +18,7 @@ class TableLoad:
     steps: list[int]  # that use it
 
 
-def table_loads(steps: list[Step | Barrier], accelerator: Accelerator) -> list[TableLoad]:
+def table_loads(steps: list[Step | Copy | Barrier], accelerator: Accelerator) -> list[TableLoad]:
     """The loads of tables, in order of first use. A new table takes the slots that were used longest ago."""
     loads = []
     slots: list[TableLoad | None] = []

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from workers.pipeline.cascade.steps import StepSequence
+from workers.pipeline.cascade.steps import Step, StepSequence
 from workers.pipeline.cascade.transfers.free_space import FreeSpace
 from workers.pipeline.cascade.weights import WeightSlice
 from workers.pipeline.ir.parts import Barrier, Part
@@ -69,6 +69,6 @@ def _users(sequence: StepSequence) -> list[tuple[WeightSlice, list[list[int]]]]:
     for position, step in enumerate(sequence.steps):
         if isinstance(step, Barrier):
             stream += 1
-        elif step.weights:
+        elif isinstance(step, Step) and step.weights:
             users.setdefault((stream, step.weights), {}).setdefault(step.part, []).append(position)
     return [(piece, list(by_part.values())) for (_, piece), by_part in users.items()]
