@@ -93,7 +93,11 @@ def test_a_dropped_kernel_wait_is_found_wherever_it_matters():
 
 def stream_hazards(commands, accelerator=U55):
     constants = np.frombuffer(bytes(1 << 20), np.uint8)
-    return list(find_hazards(commands, accelerator, {0: constants, 1: np.full(1 << 20, DEFINED, np.uint8)}))
+    return list(
+        find_hazards(
+            commands, accelerator, {0: constants} | {n: np.full(1 << 20, DEFINED, np.uint8) for n in (1, 2)}
+        )
+    )
 
 
 def test_no_depth_is_assumed_for_the_dma_queue():

@@ -13,7 +13,7 @@ from tests.support.stream_faults import Patcher, resent_registers, seed_fault
 from tests.unit.test_emitter import round_trip
 from tests.unit.test_hazards import assert_fails, stream_hazards
 from workers.npu.accelerators import ACCELERATORS, Shape
-from workers.npu.commands import Dma, DmaIndex, DmaSide, Kind, Wait, chains
+from workers.npu.commands import Dma, DmaIndex, DmaSide, Kind, Span, Wait, chains
 from workers.npu.families import family_of
 from workers.npu.hazards.u85 import block_faults
 from workers.npu.workload import Block
@@ -99,6 +99,7 @@ def test_a_stripe_of_one_row_takes_the_micro_block_of_one_row():
             "no multiple of the micro",
         ),
         ("depthwise", {"block": Shape(2, 2, 8)}, "no multiple of 16"),
+        ("depthwise", {"scales": (Span(0, 0, 192),)}, "not padded to 32 channels"),
         ("add", {"block": Shape(2, 128, 32)}, "output buffer"),
         ("resize_bilinear", {"block": Shape(1, 64, 16)}, "chaining buffer"),
         ("reverse_channels", {"block": Shape(2, 2, 32)}, "reversed output cannot take"),

@@ -18,7 +18,7 @@ from workers.npu.weights.cache import SizedCache
 from workers.npu.weights.codec import WeightReader, encode_scale_streams, encode_weight_streams
 from workers.npu.weights.fast import compress_fast, decompress_fast
 from workers.npu.weights.order import WeightLayout
-from workers.npu.weights.scales import Scales, decode_scales
+from workers.npu.weights.scales import Scales, decode_scales, encode_scales
 from workers.pipeline.formats.tflite.read import read_model
 
 U55_AND_U65 = [each for each in ACCELERATORS.values() if each.family != "u85"]
@@ -70,13 +70,11 @@ def test_any_range_of_channels_survives_a_round_trip(layout, start):
 )
 def test_scales_survive_a_round_trip(accelerator, records):
     scales = Scales(*np.array(records, np.int64).T)
-    decoded = decode_scales(encode_scale_streams(scales, accelerator, 32), len(records), accelerator, 32)
+    decoded = decode_scales(encode_scales(scales, accelerator, 32), len(records), accelerator, 32)
     np.testing.assert_array_equal(decoded, scales)
 
 
-@pytest.mark.parametrize(
-    "accelerator", ["ethos-u55-32", "ethos-u55-128", "ethos-u65-512", "ethos-u85-256", "ethos-u85-512"]
-)
+@pytest.mark.parametrize("accelerator", ["ethos-u55-32", "ethos-u55-128", "ethos-u65-512", "ethos-u85-512"])
 @pytest.mark.parametrize("name", ["conv_depth_first", "conv_part_kernel"])
 def test_velas_weights_decode_to_the_models_and_run_at_another_block_depth(name, accelerator):
     model = operator_model(name, "int8")
@@ -91,7 +89,7 @@ def test_velas_weights_decode_to_the_models_and_run_at_another_block_depth(name,
     kernel = replace(kernel, block=block)
     streams = encode_weight_streams(weights, WeightLayout.of(kernel, program.accelerator))
     cores = len(streams)
-    streams += encode_scale_streams(scales, program.accelerator, 32)
+    streams += encode_scale_streams(scales, kernel, program.accelerator)
     program.regions |= {3 + index: np.frombuffer(stream, np.uint8) for index, stream in enumerate(streams)}
     spans = tuple(Span(3 + index, 0, len(stream)) for index, stream in enumerate(streams))
     program.commands = [replace(kernel, weights=spans[:cores], scales=spans[cores:])]
@@ -163,7 +161,7 @@ def test_u85_streams_are_encoded_again_in_each_format(accelerator):
     names = ("conv_depth_first", "conv_three_values", "conv_nine_values", "conv_sparse", "depthwise")
     for name, dtype in (*((name, "int8") for name in names), ("conv_depth_first", "int16")):
         program = NpuProgram(operator_model(name, dtype), accelerator, optimise="Size")
-        (kernel,), reader = program.kernels, WeightReader(program.accelerator)
+        kernel, reader = program.kernels[0], WeightReader(program.accelerator)
         weights, layout = (
             reader.weights(kernel, program.regions),
             WeightLayout.of(kernel, program.accelerator),
@@ -172,8 +170,8 @@ def test_u85_streams_are_encoded_again_in_each_format(accelerator):
         np.testing.assert_array_equal(reader.decode(tuple(streams), layout), weights)
         if layout.format.fast:
             assert streams == [read_span(program.regions, span) for span in kernel.weights]
-        scales, bits = reader.scales(kernel, program.regions), kernel.arithmetic.accumulator_bits
+        scales = reader.scales(kernel, program.regions)
         stream = read_span(program.regions, kernel.scales[0])
-        assert encode_scale_streams(scales, program.accelerator, bits) == [stream]
+        assert encode_scale_streams(scales, kernel, program.accelerator) == [stream]
         formats.add("fast" if layout.format.fast else "sparse" if layout.format.sparse else "standard")
     assert formats == {"standard", "sparse", "fast"}

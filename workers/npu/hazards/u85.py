@@ -11,6 +11,7 @@ from workers.npu.accelerators import Accelerator, Shape
 from workers.npu.commands import BRICK, Kernel, Kind, Storage
 from workers.npu.hazards.buffers import channels_in_a_job, loaded_pixels, sums_channels, text_of
 from workers.npu.rounding import round_up
+from workers.npu.weights.scales import RECORD_SIZE
 
 _LONGEST_CHAIN = 4
 _MOST_CHAIN_INPUTS = 3  # from memory
@@ -34,6 +35,9 @@ def block_faults(kernel: Kernel, accelerator: Accelerator) -> Iterator[str]:
         yield f"splits its channels in blocks of {block.depth}, which is no multiple of {unit}"
     if not _can_be_stored(kernel):
         yield f"has a block of {text_of(block)}, which its transposed or reversed output cannot take"
+    channels = round_up(kernel.shape.depth, max(BRICK, micro_block.depth))
+    if kernel.scales and kernel.scales[0].length < channels * RECORD_SIZE:
+        yield f"has a scale stream that is not padded to {channels} channels"
     for name, needed, given in _needs(kernel, accelerator):
         if needed > given:
             yield f"has a block of {text_of(block)}, which needs {needed:,} bytes of the {name}'s {given:,}"

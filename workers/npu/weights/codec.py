@@ -7,14 +7,14 @@ from ethosu import mlw_codec
 from msgspec.structs import replace
 
 from workers.npu.accelerators import Accelerator
-from workers.npu.commands import Kernel
+from workers.npu.commands import BRICK, Kernel
 from workers.npu.errors import StreamError
 from workers.npu.memory import Regions, read_span
 from workers.npu.weights.cache import SizedCache
 from workers.npu.weights.decompressor import decompress
 from workers.npu.weights.fast import compress_fast, decompress_fast
 from workers.npu.weights.order import WeightLayout, Weights, from_streams, to_streams
-from workers.npu.weights.scales import Scales, decode_scales, encode_scales
+from workers.npu.weights.scales import RECORD_SIZE, Scales, decode_scales, encode_scales
 from workers.sandbox import CrashError, sandboxed
 
 STREAM_ALIGNMENT = 16
@@ -68,10 +68,15 @@ def encode_weight_streams(weights: Weights, layout: WeightLayout) -> list[bytes]
     return _aligned([bytes(mlw_codec.encode(values.tolist())) for values in streams], b"\xff")
 
 
-def encode_scale_streams(scales: Scales, accelerator: Accelerator, accumulator_bits: int) -> list[bytes]:
-    """One aligned stream for each U55 or U65 core that has a channel, or U85's one."""
-    return _aligned(encode_scales(scales, accelerator, accumulator_bits), b"\0")
+def encode_scale_streams(scales: Scales, kernel: Kernel, accelerator: Accelerator) -> list[bytes]:
+    """One aligned stream for each U55 or U65 core that has a channel, or U85's one.
+
+    `scales` may be any range of the kernel's channels. U85 takes whole groups of them.
+    """
+    group = max(BRICK, kernel.micro_block.depth) * RECORD_SIZE
+    streams = encode_scales(scales, accelerator, kernel.arithmetic.accumulator_bits)
+    return _aligned(streams, b"\0", group if accelerator.family == "u85" else STREAM_ALIGNMENT)
 
 
-def _aligned(streams: Sequence[bytes], filler: bytes) -> list[bytes]:
-    return [stream + filler * (-len(stream) % STREAM_ALIGNMENT) for stream in streams]
+def _aligned(streams: Sequence[bytes], filler: bytes, unit: int = STREAM_ALIGNMENT) -> list[bytes]:
+    return [stream + filler * (-len(stream) % unit) for stream in streams]

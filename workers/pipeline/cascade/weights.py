@@ -83,7 +83,7 @@ class WeightEncoder:
             return EncodedWeights(scales, [read_span(self._regions, span) for span in kernel.weights])
         if not whole:
             channels = self._reader.scales(kernel, self._regions).channels(*piece.channels)
-            scales = encode_scale_streams(channels, accelerator, kernel.arithmetic.accumulator_bits)
+            scales = encode_scale_streams(channels, kernel, accelerator)
         layout = replace(WeightLayout.of(kernel, accelerator), block_depth=piece.block_depth)
         weights = self._reader.weights(kernel, self._regions)[slice(*piece.channels)]
         return EncodedWeights(scales, encode_weight_streams(weights, layout))
