@@ -1,5 +1,7 @@
 """U85's costs, against figures worked out by hand, published counts, and what a search might exploit."""
 
+import struct
+
 import pytest
 from msgspec.structs import replace
 
@@ -8,15 +10,16 @@ from examples.models import EXAMPLES
 from farm.spec.options import VelaOptions
 from farm.targets import ACCELERATORS, builtin_target, vela_target
 from tests.support.npu import NpuProgram
-from tests.support.rewrites import built
-from tests.support.stateful_models import counted_loop
 from workers.npu.accelerators import Shape
 from workers.npu.commands import Dma, DmaSide, Span, WeightFormat, chains
 from workers.npu.cost.kernels import FREE, kernel_costs, work_of
 from workers.npu.cost.stream import estimate_streams
 from workers.npu.cost.u85 import overflow
+from workers.npu.registers import U85_REGISTERS
 from workers.npu.workload import Block
+from workers.pipeline.estimate import estimate_vela_build
 from workers.pipeline.formats.images import read_image
+from workers.pipeline.repair.settle import settle
 from workers.pipeline.tune.system import system_of
 from workers.pipeline.vela.regor import run_regor
 
@@ -124,6 +127,10 @@ def test_a_single_layer_takes_what_the_fvp_counted(window, counted):
 
 
 def test_a_stream_with_branches_keeps_velas_estimate_and_says_so():
-    facts = built(counted_loop(), "ethos-u85-256").facts
-    assert facts.cycles_by == "vela"
-    assert facts.cycles > 0
+    prepared, build, _ = settle(EXAMPLES["autoencoder"](), TARGET, VelaOptions())
+    assert estimate_vela_build(build, prepared, TARGET).cycles_by == "stream"
+    (stream,) = build.image.streams.values()
+    commands, branch = stream.payload.commands, struct.pack("<II", *U85_REGISTERS["OP_BRANCH"].words(0))
+    branching = replace(build, file=build.file.replace(commands, branch + commands[len(branch) :]))
+    estimate = estimate_vela_build(branching, prepared, TARGET)
+    assert (estimate.cycles, estimate.cycles_by) == (build.cycles, "vela")
