@@ -17,9 +17,9 @@ from workers.npu.cost.stream import estimate_streams
 from workers.npu.cost.u85 import overflow
 from workers.npu.registers import U85_REGISTERS
 from workers.npu.workload import Block
-from workers.pipeline.estimate import estimate_vela_build
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.repair.settle import settle
+from workers.pipeline.tune.estimate import estimate_vela_build
 from workers.pipeline.tune.system import system_of
 from workers.pipeline.vela.regor import run_regor
 

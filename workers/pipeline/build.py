@@ -4,10 +4,10 @@ from farm.spec.build import Build, BuildFacts, Check, Checks
 from farm.spec.options import BuildOptions, VelaOptions
 from farm.spec.partition import Partition
 from farm.spec.target import Target
-from workers.pipeline.estimate import estimate_vela_build
 from workers.pipeline.repair.judge import checked
 from workers.pipeline.repair.settle import Settled, settle, with_mends
 from workers.pipeline.tune.budget import Budget
+from workers.pipeline.tune.estimate import estimate_vela_build
 from workers.pipeline.tune.limits import fits, no_fit, reserve_bytes
 from workers.pipeline.tune.squeeze import squeeze
 

@@ -10,11 +10,11 @@ from workers.pipeline.cascade.front import Front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.schedule import quickest_schedule
 from workers.pipeline.codegen.generate import generate
-from workers.pipeline.estimate import KernelContext, estimate_image, estimate_vela_build
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.image import Image
 from workers.pipeline.legalize.prepare import Prepared, compile_keeping_input, compile_prepared
 from workers.pipeline.repair.streams import mend_streams
+from workers.pipeline.tune.estimate import KernelContext, estimate_image, estimate_vela_build
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.vela.options import flags_of

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from farm.spec.options import VelaOptions
 from workers.npu.rounding import round_down
-from workers.pipeline.estimate import estimate_vela_build
 from workers.pipeline.formats.tflite.write import ALIGNMENT
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
 from workers.pipeline.tune.budget import Budget
+from workers.pipeline.tune.estimate import estimate_vela_build
 from workers.pipeline.tune.limits import no_fit, shortfall, sram_excess
 from workers.pipeline.vela.options import VelaSearch
 from workers.pipeline.vela.regor import RegorError, cache_limit
