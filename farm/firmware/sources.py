@@ -4,7 +4,6 @@ import re
 
 from farm.firmware.ports import Route, routes
 from farm.firmware.resolver import RESOLVER_METHODS
-from farm.records import Detail
 from farm.spec.errors import UsageError
 from farm.spec.export import Exported, FirmwareBuild
 from farm.templating import environment
