@@ -160,7 +160,7 @@ def test_u85_streams_are_encoded_again_in_each_format(accelerator):
     formats = set()
     names = ("conv_depth_first", "conv_three_values", "conv_nine_values", "conv_sparse", "depthwise")
     for name, dtype in (*((name, "int8") for name in names), ("conv_depth_first", "int16")):
-        program = NpuProgram(operator_model(name, dtype), accelerator, optimise="Size")
+        program = NpuProgram(operator_model(name, dtype), accelerator, disabled_features=("WeightBuffering",))
         kernel, reader = program.kernels[0], WeightReader(program.accelerator)
         weights, layout = (
             reader.weights(kernel, program.regions),
