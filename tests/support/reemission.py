@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from workers.npu.commands import Dma, Kernel, Storage, Wait
+from workers.npu.commands import CACHE, CONSTANTS, Dma, Kernel, Storage, Wait
 from workers.npu.decode import decode, read_commands
 from workers.npu.emit.blockdep import Backing
 from workers.npu.emit.ranges import bounds
@@ -67,10 +67,11 @@ def _stripped(commands, extents, target, family):
 def _backing(source, written, extents, target):
     """Vela reuses addresses, so any of its tensors that holds the input may be the one."""
     region, address, length = bounds(source)
-    memory = target.ports[target.cache_port if region == 2 else target.arena_port].kind
-    holders = [
-        each for each in extents if region and each.memory == memory and each.start <= address < each.end
-    ]
+    if region == CONSTANTS:
+        written_port = target.cache_port if written.region == CACHE else target.arena_port
+        return Backing(length, False, beside_output=written_port == target.const_port)
+    memory = target.ports[target.cache_port if region == CACHE else target.arena_port].kind
+    holders = [each for each in extents if each.memory == memory and each.start <= address < each.end]
     shared = [
         each for each in holders if written.region == region and each.start <= written.bases[0] < each.end
     ]

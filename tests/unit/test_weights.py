@@ -1,6 +1,7 @@
 """Weight and scale streams."""
 
 import multiprocessing
+from itertools import product
 
 import numpy as np
 import pytest
@@ -159,8 +160,9 @@ def test_u85_streams_are_encoded_again_in_each_format(accelerator):
     """Fast weights and scales come out as Vela's bytes. Our standard encoder is another one."""
     formats = set()
     names = ("conv_depth_first", "conv_three_values", "conv_nine_values", "conv_sparse", "depthwise")
-    for name, dtype in (*((name, "int8") for name in names), ("conv_depth_first", "int16")):
-        program = NpuProgram(operator_model(name, dtype), accelerator, disabled_features=("WeightBuffering",))
+    models = (*(operator_model(name, "int8") for name in names), operator_model(names[0], "int16"))
+    for model, disabled in product(models, ((), ("FWD",))):
+        program = NpuProgram(model, f"{accelerator}+sram_only", disabled_features=disabled)
         kernel, reader = program.kernels[0], WeightReader(program.accelerator)
         weights, layout = (
             reader.weights(kernel, program.regions),

@@ -25,6 +25,7 @@ class Backing(NamedTuple):
 
     size: int
     just_written: bool  # by the previous kernel, though perhaps not where the input reads it
+    beside_output: bool = False  # a constant in the very memory that the previous kernel writes
 
 
 def follows(previous: Kernel, source: FeatureMap, backing: Backing) -> bool:

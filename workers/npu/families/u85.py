@@ -10,6 +10,7 @@ from workers.npu.commands import Dma, FeatureMap, Kernel, Kind, Storage, Upscale
 from workers.npu.cost.kernels import Cost, Site, Streams
 from workers.npu.cost.system import System
 from workers.npu.cost.u85 import chain_workload, input_block_depth
+from workers.npu.emit.blockdep import Backing, follows
 from workers.npu.emit.stream import StreamWriter
 from workers.npu.emit.u85 import dma_values, kernel_values
 from workers.npu.emit.waits import waits_before_each
@@ -87,6 +88,17 @@ class U85Family(Family):
         if layer.unit_turns:
             needed = np.where(block.height % 2, rows + 1 - rows % 2, needed)
         return block._replace(height=np.minimum(block.height, needed))
+
+    def blockdep(self, previous: Kernel, kernel: Kernel, backings: Sequence[Backing]) -> int:
+        """Vela often gives 0 where it sees one tensor in two shapes, or takes a constant for that tensor.
+
+        A stream shows neither for certain, so this gives 0 wherever Vela might.
+        """
+        for source, backing in zip(kernel.inputs, backings, strict=True):
+            reshaped = kernel.reorders_output or source.shape.width != previous.ofm.shape.width
+            if backing.beside_output or (reshaped and follows(previous, source, backing)):
+                return 0
+        return super().blockdep(previous, kernel, backings)
 
     def cost(
         self, work: Workload, block: Block, sites: tuple[Site, Site, Site], streams: Streams, system: System

@@ -4,7 +4,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from workers.npu.commands import BRICK, Dma, FeatureMap, Kernel
+from workers.npu.commands import BRICK, CONSTANTS, Dma, FeatureMap, Kernel
+from workers.npu.cost.system import System
 from workers.npu.emit.blockdep import Backing
 from workers.npu.families import family_of
 from workers.pipeline.cascade.rolling import Ring, Slots
@@ -16,7 +17,7 @@ from workers.pipeline.ir.program import Program
 
 
 def kernels_of(
-    sequence: StepSequence, addresses: dict[int, int], program: Program
+    sequence: StepSequence, addresses: dict[int, int], program: Program, system: System
 ) -> dict[int, list[Kernel]]:
     """The kernel or chain of each step. Its constants, weights and tables are still the lowering's."""
     family, storage = family_of(program.accelerator), sequence.storage
@@ -35,8 +36,9 @@ def kernels_of(
         chain = [family.with_block(kernel, step.block) for kernel in with_views(chain, views)]
         dependency = 0
         if previous := kernels.get(position - 1):
+            constant = Backing(0, False, system.port_of(CONSTANTS) == system.port_of(previous[-1].ofm.region))
             backings = (
-                Backing(0, False) if tensor == CONSTANT else Backing(storage[tensor].size, tensor == written)
+                constant if tensor == CONSTANT else Backing(storage[tensor].size, tensor == written)
                 for tensor in tensors
             )
             dependency = min(

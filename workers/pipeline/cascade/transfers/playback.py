@@ -60,7 +60,7 @@ class TransferPlanner:
         owners = {step.weights: step.part for step in steps.values() if step.weights}
         self.sizes = {weights: size_of(part, weights) for weights, part in owners.items()}
         self.load_count = len(weighted)
-        self.kernels = kernels_of(sequence, memory.tensor_addresses, pricer.program)
+        self.kernels = kernels_of(sequence, memory.tensor_addresses, pricer.program, system)
         self.copies = copies_of(sequence, memory.tensor_addresses)
         self.occupancy = memory.occupancy(system.fast_region)
         self.homes = memory.reservation_addresses(system.fast_region)
