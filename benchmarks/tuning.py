@@ -1,48 +1,36 @@
 """Tuned builds beside stock Vela's. Both are judged by the stream cost model, so all cycles are estimates.
 
-    python -m benchmarks.tuning compare ZOO/models [--target ethos-u55-128] [--every-model]
-    python -m benchmarks.tuning survey FOLDER... [--target ethos-u55-128]
+    python -m benchmarks.tuning compare ZOO/models [--target NAME]... [--every-model] [--cache FOLDER]
+    python -m benchmarks.tuning survey FOLDER... [--target NAME]...
     python -m benchmarks.tuning timing MODEL.tflite...
 
 `compare` takes the models marked as the tuning set in the models.csv beside the folder, or else all of them.
+Vela's figure is the best that any of its options gives. A target is built in, as `alif-e8` or
+`ethos-u85-256+Sram_Only`, or is ACCELERATOR:SYSTEM_CONFIG:MEMORY_MODE of Vela's own configuration.
 """
 
+import os
 import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import click
 
 from benchmarks.commands import FARM, compile_sources, scratch, usage_of
+from benchmarks.contests import Outcome, Session
 from benchmarks.zoo import zoo_models
-from farm import Farm
-from farm.records import Result
-from farm.spec.build import FrontPoint
-from farm.spec.options import VelaOptions
+from farm.spec.build import Checks
+from farm.spec.errors import ModelError
+from farm.spec.options import Limits, TuneOptions
 from farm.spec.target import Target
-from farm.targets import named_target
-from workers.pipeline.repair.settle import settle
-from workers.pipeline.tune.candidates import Score, vela_candidate
+from farm.targets import named_target, vela_target
 
 FAMILIES = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
-CACHES = (64 << 10, 384 << 10)
-_AMPLE = 1 << 32  # in place of a board's own limit
-
-
-class Contest(NamedTuple):
-    """A request, and the build of Vela's that it has to beat."""
-
-    title: str
-    stock: Score
-    sram: int | None  # None asks for the least memory
-
-
-class Gain(NamedTuple):
-    tuned: float
-    own: float  # of the best build that we scheduled ourselves, whether or not it was chosen
+_jobs = click.option("--jobs", default=os.cpu_count(), help="Models to work on at once.")
 
 
 @click.group(help=__doc__)
@@ -50,103 +38,97 @@ def main() -> None:
     pass
 
 
+def _target(name: str) -> Target:
+    accelerator, *sections = name.split(":")
+    return (vela_target(accelerator, (), *sections) if sections else named_target(name)).target
+
+
 @main.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--target", "name", default=FAMILIES[0])
+@click.option("--target", "names", multiple=True, default=FAMILIES[:1])
 @click.option("--every-model", is_flag=True)
-def compare(folder: Path, name: str, every_model: bool) -> None:
+@click.option(
+    "--cache", type=click.Path(exists=True, file_okay=False, path_type=Path), help="For Vela's scores."
+)
+@_jobs
+def compare(folder: Path, names: Sequence[str], every_model: bool, cache: Path | None, jobs: int) -> None:
     listed = not every_model and (folder.parent / "models.csv").exists()
     models = zoo_models(folder, tuning_set="yes") if listed else sorted(folder.glob("*.tflite"))
-    target = named_target(name).target
-    rows: dict[str, list[tuple[str, Gain]]] = {}
-    with scratch() as store, Farm(f"sqlite:///{store}/farm.db", "") as farm:
-        farm.tune(models, name, goal="sram", sram=_AMPLE, reserve=0)
-        for model in models:
-            for contest in _contests(model, target):
-                goal = "cycles" if contest.sram else "sram"
-                (result,) = farm.tune(model, name, goal=goal, sram=contest.sram or _AMPLE, reserve=0)
-                rows.setdefault(contest.title, []).append(_row(result, contest, target))
-    for title, lines in rows.items():
-        click.echo(f"\n{title}, on {name}")
-        click.echo(
-            f"{'':30}{'Vela':>12}{'tuned':>12}  gain   own    by  {'SRAM':>10}  cycles  flash (of Vela's)"
-        )
-        click.echo("\n".join(line for line, _ in lines))
-        tuned, own = (
-            statistics.geometric_mean(column) for column in zip(*(gain for _, gain in lines), strict=True)
-        )
-        worse = sum(gain.tuned < 1 for _, gain in lines)
-        click.echo(f"{'geometric mean':54}{tuned:6.3f}{own:6.3f}  worse than Vela: {worse}")
+    for name in names:
+        with ProcessPoolExecutor(jobs) as pool:
+            outcomes = list(pool.map(partial(_outcomes, _target(name), cache), models))
+        for column in zip(*outcomes, strict=True):
+            click.echo(f"\n{column[0].title}, on {name}")
+            click.echo(
+                f"{'':30}{'Vela':>12}{'tuned':>12}  gain   own    by  {'SRAM':>10}  cycles  flash (of Vela's)"
+            )
+            click.echo("\n".join(map(_row, models, column)))
+            tuned, own = (
+                statistics.geometric_mean(each.figures[0] / each.figures[at] for each in column)
+                for at in (1, 2)
+            )
+            worse = sum(each.figures[1] > each.figures[0] for each in column)
+            click.echo(f"{'geometric mean':54}{tuned:6.3f}{own:6.3f}  worse than Vela: {worse}")
 
 
-def _contests(model: Path, target: Target) -> Iterator[Contest]:
-    prepared = settle(model.read_bytes(), target, VelaOptions()).prepared
-    size = vela_candidate(prepared, target, VelaOptions(optimise="Size")).score
-    if target.has_dedicated_cache:
-        yield Contest("Least arena, against --optimise Size", size, None)
-        for cache in CACHES:
-            stock = vela_candidate(prepared, target, VelaOptions(arena_cache_size=cache)).score
-            yield Contest(f"Cycles with a cache of {cache >> 10} KiB", stock, cache)
-        return
-    default = vela_candidate(prepared, target, VelaOptions()).score
-    yield Contest("Least SRAM, against --optimise Size", size, None)
-    yield Contest("Cycles in the SRAM of Vela's Size build", size, size.footprint.sram_bytes)
-    yield Contest("Cycles in the SRAM of Vela's default build", default, default.footprint.sram_bytes)
+def _outcomes(target: Target, cache: Path | None, model: Path) -> list[Outcome]:
+    return list(Session(model, target, cache).outcomes())
 
 
-def _row(result: Result, contest: Contest, target: Target) -> tuple[str, Gain]:
-    _require_checked(result)
-    assert result.cycles and result.flash_bytes and result.sram_bytes is not None
-    stock, ours = contest.stock, [point for point in result.front if point.scheduled_by == "farm"]
-
-    def measure(build: Result | FrontPoint) -> int:
-        memory = build.arena_bytes if target.has_dedicated_cache else build.sram_bytes
-        return (build.cycles if contest.sram else memory) or 0
-
-    theirs = measure(
-        FrontPoint(stock.footprint.sram_bytes, stock.footprint.arena_bytes, stock.cycles, "vela")
-    )
-    fitting = [measure(point) for point in ours if point.sram_bytes <= (contest.sram or _AMPLE)]
-    own = measure(result) if result.scheduled_by == "farm" else min(fitting, default=theirs)
-    gain = Gain(theirs / measure(result), theirs / own)
-    costs = f"{result.cycles / stock.cycles:8.2f}{result.flash_bytes / stock.footprint.flash_bytes:7.2f}"
-    figures = f"{theirs:12,}{measure(result):12,}{gain.tuned:6.2f}{gain.own:6.2f}"
-    return f"{result.model:30}{figures}  {result.scheduled_by}  {result.sram_bytes:10,}{costs}", gain
-
-
-def _require_checked(result: Result) -> None:
-    checks = result.checks
-    if not checks or not checks.hazards.result == checks.schedule.result == "pass":
-        raise click.ClickException(f"{result.model} on {result.target}: {result.error or checks}")
+def _row(model: Path, outcome: Outcome) -> str:
+    (theirs, tuned, own), vela, facts = outcome.figures, outcome.vela, outcome.tuned
+    if not facts.checks.hazards.result == facts.checks.schedule.result == "pass":
+        raise click.ClickException(f"{model.stem}: {facts.checks}")
+    footprint = facts.footprint
+    figures = f"{theirs:12,}{tuned:12,}{theirs / tuned:6.2f}{theirs / own:6.2f}"
+    costs = f"{facts.cycles / vela.cycles:8.2f}{footprint.flash_bytes / vela.footprint.flash_bytes:7.2f}"
+    withheld = "  (a better build was withheld)" * any("withheld" in note for note in facts.notes)
+    return f"{model.stem:30}{figures}  {facts.scheduled_by}  {footprint.sram_bytes:10,}{costs}{withheld}"
 
 
 @main.command()
-@click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--target", "names", multiple=True, default=FAMILIES)
-def survey(folders: Sequence[Path], names: Sequence[str]) -> None:
-    """Tune every model with no limit, and count who scheduled it, and why."""
-    with scratch() as store, Farm(f"sqlite:///{store}/farm.db", "") as farm:
-        for name in names:
-            outcomes: dict[str, list[str]] = {}
-            for result in farm.tune(list(folders), name):
-                outcomes.setdefault(_outcome(result), []).append(result.model)
-            for outcome, count in Counter({key: len(each) for key, each in outcomes.items()}).most_common():
-                click.echo(
-                    f"{name}: {count} {outcome}" + (f" ({', '.join(outcomes[outcome])})" if count < 9 else "")
-                )
-
-
-def _outcome(result: Result) -> str:
-    if not result.checks:
-        return f"{result.status}: {result.error}"
-    unchecked = [
-        each.reason for each in (result.checks.hazards, result.checks.schedule) if each.result != "pass"
+@_jobs
+def survey(paths: Sequence[Path], names: Sequence[str], jobs: int) -> None:
+    """Put our smallest and our quickest schedule of each model through the three checks."""
+    models = [
+        model for path in paths for model in (sorted(path.glob("*.tflite")) if path.is_dir() else [path])
     ]
-    remarks = unchecked + [note for note in result.notes if "withheld" in note]
-    if result.scheduled_by == "farm":
-        return " ".join(["scheduled by us", *remarks])
-    why = result.notes[-1].partition("is kept: ")[2]
-    return " ".join(["kept Vela's:", why.rpartition(" bytes, ")[2], *remarks])
+    targets = list(map(_target, names))
+    with ProcessPoolExecutor(jobs) as pool:
+        verdicts = list(pool.map(partial(_verdicts, targets), models))
+    for name, column in zip(names, zip(*verdicts, strict=True), strict=True):
+        for verdict, count in Counter(column).most_common():
+            which = ", ".join(
+                model.stem for model, each in zip(models, column, strict=True) if each == verdict
+            )
+            click.echo(f"{name}: {count} {verdict}" + (f" ({which})" if count < 9 else ""))
+
+
+def _verdicts(targets: Sequence[Target], model: Path) -> list[str]:
+    """All targets of one model in a row, so that they share the reference kernels' results."""
+
+    def verdict(target: Target) -> str:
+        try:
+            session = Session(model, target)
+        except ModelError as error:
+            return f"refused: {error}"
+        if session.lowered.refusal:
+            return session.lowered.refusal
+        entries = {session.our_best(TuneOptions(Limits(reserve=0), goal)) for goal in ("sram", "cycles")}
+        if None in entries:
+            return "have no schedule of ours within the target's memory"
+        remarks = {remark for entry in entries for remark in _remarks(session.check(entry).checks)}
+        return " ".join(sorted(remarks)) or "pass all three checks"
+
+    return list(map(verdict, targets))
+
+
+def _remarks(checks: Checks) -> Iterator[str]:
+    for name in ("hazards", "schedule", "reference"):
+        if (check := getattr(checks, name)).result != "pass":
+            yield f"{name} {check.result}: {check.reason}"
 
 
 @main.command()
