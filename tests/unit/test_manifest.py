@@ -56,7 +56,7 @@ def test_requests_however_the_file_was_saved(read, saved):
     requests = read(saved).requests()
     assert [(each.kind, each.model.data, each.target_name, each.options) for each in requests] == [
         ("tune", b"kws", "ethos-u55-128", TuneOptions()),
-        ("tune", b"kws", "himax-we2", TuneOptions(Limits(sram=2 << 20))),
+        ("tune", b"kws", "himax-we2", TuneOptions(Limits(sram=1112 << 10))),
         ("build", b"vww", "mine", BuildOptions(Limits(256 << 10, 1 << 20), VelaOptions("Size"))),
     ]
     assert requests[2].target == builtin_target("ethos-u65-256")
