@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
+from examples.builder import ModelBuilder
+from workers.pipeline.execute import convolution
 from workers.pipeline.execute.cpu import CpuKernels
 from workers.pipeline.execute.recurrent import LSTM
-from workers.pipeline.execute.reference import MicroReference
+from workers.pipeline.execute.reference import MicroReference, Reference
 from workers.pipeline.execute.samples import TensorSpec, searching_sample
 from workers.pipeline.formats.tflite.graph import ABSENT, Operator, Quantization, Tensor, constant
 
@@ -23,7 +25,7 @@ def run(kind, operands, output, options=None):
     """`operands` are pairs of a tensor and its values."""
     operator = Operator(kind, [each for each, _ in operands], [output], options)
     sample = [np.array(values, each.dtype).reshape(each.shape) for each, values in operands]
-    return CpuKernels(with_micro=False).run(operator, sample)[0]
+    return CpuKernels(thorough=False).run(operator, sample)[0]
 
 
 def lstm(rng, dtype, time_major):
@@ -61,7 +63,7 @@ def svdf(rng):
 def test_recurrent_kernels_equal_tflite_micro(make):
     pytest.importorskip("tflite_micro")
     operator = make(np.random.default_rng(0))
-    ours, theirs = CpuKernels(with_micro=False), MicroReference(operator)
+    ours, theirs = CpuKernels(thorough=False), MicroReference(operator)
     for number in range(16):
         sample = searching_sample([TensorSpec.of(operator.inputs[0])], number)
         np.testing.assert_array_equal(ours.run(operator, sample), theirs.invoke(sample))
@@ -91,3 +93,28 @@ def test_values_outside_a_functions_domain_do_not_stop_the_check():
     assert run("RSQRT", [(tensor((2,), 1), [-9, 4])], tensor((2,), 0.01)).tolist() == [127, 50]
     operands = [(tensor((2,), 1), [8, 8]), (tensor((2,), 1), [0, 2])]
     assert run("DIV", operands, tensor((2,), 1), schema.DivOptionsT()).tolist() == [8, 4]
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_fast_convolutions_equal_litert(seed, monkeypatch):
+    monkeypatch.setattr(convolution, "FEWEST_PRODUCTS", 0)
+    rng, net = np.random.default_rng(seed), ModelBuilder(seed=seed, dtype=("int8", "uint8")[seed % 2])
+    kernel, stride, dilation = (tuple(rng.integers(1, end, 2).tolist()) for end in (5, 4, 3))
+    depth = 1500 if seed % 20 < 2 else int(rng.integers(2, 20))  # the sums of so many need float64
+    x = net.input((int(rng.integers(1, 3)), *rng.integers(7, 14, 2).tolist(), depth))
+    options = {
+        "padding": rng.choice(["SAME", "VALID"]),
+        "activation": rng.choice(["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]),
+        "dilation": dilation,
+    }
+    y = (
+        net.conv(x, 5, kernel, stride, **options)
+        if seed % 4 < 2
+        else net.depthwise(x, kernel, stride, **options)
+    )
+    y.quantization = tensor((), 0.031, 20).quantization  # wider than the activation's range
+    [operator] = net.model(y).main.operators
+    ours, theirs = convolution.Convolution(operator), Reference(operator)
+    for number in (0, 2, 11):
+        sample = searching_sample([TensorSpec.of(x)], number)
+        np.testing.assert_array_equal(ours.invoke(sample), theirs.invoke(sample))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from workers.pipeline.execute.convolution import Convolution
 from workers.pipeline.execute.in_float import InFloat
 from workers.pipeline.execute.pitfalls import invoke_safely
 from workers.pipeline.execute.recurrent import LSTM, Lstm, Svdf
@@ -12,7 +13,7 @@ from workers.pipeline.execute.reference import CannotRunError, MicroReference, R
 from workers.pipeline.execute.samples import Array, Sample, TensorSpec, random_sample
 from workers.pipeline.formats.tflite.graph import Operator, Tensor
 
-CpuKernel = Reference | MicroReference | InFloat | Lstm | Svdf
+CpuKernel = Reference | MicroReference | InFloat | Lstm | Svdf | Convolution
 _Loader = Callable[[Operator], CpuKernel]
 
 _LOADERS: dict[str, list[_Loader]] = {
@@ -28,8 +29,9 @@ def stand_in(tensor: Tensor, invocation: int, seed: str) -> Array:
 
 
 class CpuKernels:
-    def __init__(self, with_micro: bool) -> None:
-        self._with_micro = with_micro
+    def __init__(self, thorough: bool) -> None:
+        """Thorough kernels take no short cut past LiteRT, and use tflite-micro if it is installed."""
+        self._thorough = thorough
         self._loaded: dict[Operator, CpuKernel | None] = {}
 
     @property
@@ -50,8 +52,10 @@ class CpuKernels:
         self._loaded[operator] = None
         loaders = _LOADERS.get(operator.kind, [Reference, InFloat])
         # TensorFlow Lite Micro aborts on some operators that it cannot run, so it gets only custom ones.
-        if self._with_micro and operator.kind == "CUSTOM":
+        if self._thorough and operator.kind == "CUSTOM":
             loaders = [*loaders, MicroReference]
+        if not self._thorough and operator.kind in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+            loaders = [Convolution, *loaders]
         for load in loaders:
             with suppress(CannotRunError):  # some kernels refuse a type only when they are invoked
                 kernel = load(_shaped_for(operator, sample))

@@ -35,11 +35,10 @@ class Watcher:
 class Device:
     """State carries over from each invocation to the next."""
 
-    def __init__(self, program: Program, with_micro: bool = True) -> None:
-        """`with_micro` lets TensorFlow Lite Micro, if it is installed, run custom operators."""
+    def __init__(self, program: Program, thorough: bool = True) -> None:
         self.program = program
         self.arena = Arena(program)
-        self.cpu = CpuKernels(with_micro)
+        self.cpu = CpuKernels(thorough)
         self.invocations = 0
         self._watcher = Watcher()
         self._running: tuple[Accelerator, Regions] | None = None
@@ -161,10 +160,10 @@ class SourceDevice(Device):
     A model exported with a free batch lists a batch of 1 even where SPACE_TO_BATCH_ND makes it more.
     """
 
-    def __init__(self, model: Model, with_micro: bool) -> None:
+    def __init__(self, model: Model, thorough: bool) -> None:
         model.metadata.pop(ARENA_PLAN, None)
         self._values: dict[Tensor, Array] = {}
-        super().__init__(Program(model, {}, []), with_micro)
+        super().__init__(Program(model, {}, []), thorough)
 
     def values(self, sample: Sample) -> dict[Tensor, Array]:
         """The inputs and results of one invocation."""

@@ -22,10 +22,10 @@ Case = tuple[Sample, dict[Tensor, Array] | CannotRunError]
 class Expectation:
     """Inputs are consecutive invocations, so state carries over."""
 
-    def __init__(self, source: bytes, with_micro: bool) -> None:
+    def __init__(self, source: bytes, thorough: bool) -> None:
         self.model = load_source(source)
         self.layers = Layers(self.model.main)
-        self.device = SourceDevice(self.model, with_micro)
+        self.device = SourceDevice(self.model, thorough)
         self._source_bytes = len(source)
         self._cases: list[Case] = []
 
@@ -60,7 +60,7 @@ class Expectations:
     def take(self, source: bytes, specs: Specs) -> Expectation:
         """It is the caller's alone until it is put back."""
         kept = self._kept.pop((source, specs), None)
-        return kept[0] if kept else Expectation(source, with_micro=False)
+        return kept[0] if kept else Expectation(source, thorough=False)
 
     def put(self, source: bytes, specs: Specs, expectation: Expectation) -> None:
         self._kept[source, specs] = expectation, expectation.nbytes

@@ -237,7 +237,7 @@ class Finder:
 
 
 def _fingerprint(values: Array) -> Hashable:
-    return values.dtype, values.size, zlib.crc32(np.ascontiguousarray(values))
+    return values.dtype, values.size, zlib.crc32(np.ascontiguousarray(values).data)
 
 
 def _is_plain(piece: Array) -> bool:

@@ -112,7 +112,7 @@ def _is_shifted(expected: Array, errors: Array) -> bool:
         return False
     unclamped = (expected > expected.min()) & (expected < expected.max())
     is_off = unclamped & (errors > 0)
-    return (
+    return bool(
         np.count_nonzero(is_off) > _SHIFTED_SHARE * np.count_nonzero(unclamped)
         and len(np.unique(expected[is_off])) >= _FEWEST_SHIFTED_VALUES
     )

@@ -39,7 +39,7 @@ def verify(
     file: bytes, source: bytes, options: VerifyOptions = _DEFAULTS, samples: Sequence[tuple[str, bytes]] = ()
 ) -> Verdict:
     """The thorough check. `samples` are the names and contents of the user's .npy or .npz files."""
-    expectation = Expectation(source, with_micro=True)
+    expectation = Expectation(source, thorough=True)
     specs = _input_specs(file)
 
     def inputs(trial: Trial, program: Program) -> Iterator[Sample]:
