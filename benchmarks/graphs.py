@@ -2,8 +2,9 @@
 
     python -m benchmarks.graphs [--first 0] [--count 3000] [--jobs 2] [--tune-every 25] [--save FOLDER]
 
-A seed gives the graph, its type and its target. A false alarm is a repair where stock Vela's file is right
-and free of hazards. The exit status is 1 unless every graph is right or has nothing for the NPU.
+A seed gives the graph, its type and its target. A false alarm is a file, stock Vela's or a later one, that
+the default check fails although it is right and free of hazards. The exit status is 1 unless every graph is
+right or has nothing for the NPU.
 """
 
 import argparse

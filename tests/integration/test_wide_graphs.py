@@ -1,4 +1,4 @@
-"""The generator and the oracle of benchmarks/graphs.py."""
+"""A quick part of benchmarks/graphs.py, and tests of its generator and oracle."""
 
 import re
 import subprocess
@@ -6,11 +6,13 @@ import sys
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from examples.builder import ModelBuilder
 from tests.support.builds import stock
 from tests.support.wide_graphs import wide_graph
 from tests.support.wide_graphs.oracle import Oracle
+from tests.support.wide_graphs.trial import GOOD, try_model, try_seed
 from workers.pipeline.execute.reference import run_model
 from workers.pipeline.execute.samples import TensorSpec, random_sample
 from workers.pipeline.formats.tflite.read import read_model
@@ -57,3 +59,18 @@ def test_the_oracle_allows_rounding_and_no_more():
         oracle, file = Oracle(model(dtype, 0)), stock(model(dtype, shift))
         assert (oracle.output_fault(file) is None) == agrees
         assert (oracle.judge(file)[0] == "right") == agrees
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_graph_builds_right_with_no_needless_repair(seed):
+    finding = try_seed(seed, tunes=seed % 50 == 0)
+    assert finding.result in GOOD, finding.reason
+
+
+def test_a_stream_that_cannot_be_simulated_is_repaired():
+    net = ModelBuilder(dtype="uint8")
+    x = net.slice(net.unary("TANH", net.input((1, 9, 24, 6))), (0, 0, 7, 3), (1, 9, 24, 6))
+    options = schema.ArgMaxOptionsT(schema.TensorType.INT32)
+    y = net.operator("ARG_MAX", [x, net.parameter(2)], net.real[x].argmax(2), options, dtype="int32")
+    finding = try_model(net.build(y), "ethos-u85-2048")
+    assert (finding.result, len(finding.repairs)) == ("right", 1)

@@ -45,6 +45,8 @@ def batched_resize(seed):
     net = Sketch(seed, ("int8", "uint8"))
     _, height, width, depth = net.image()
     x = net.source((net.number(2, 4), height, width, depth))
+    if net.choice(False, True):
+        return net, net.resize(x, (2 * height, 2 * width), bilinear=True, half_pixel_centers=True)
     return net, net.resize(x, (2 * height - 1, 2 * width - 1), bilinear=True, align_corners=True)
 
 
@@ -60,10 +62,14 @@ def five_axes(seed):
 def unsigned(seed):
     net = Sketch(seed, ("uint8",))
     x = net.source(net.image())
-    if net.choice(False, True):
-        return net, net.prelu(x, net.constant((1, 1, x.shape[3])))
-    real = net.real[x].min(axis=(1, 2))
-    return net, net.moved("REDUCE_MIN", [x, net.parameter([1, 2])], real, schema.ReducerOptionsT())
+    return net, net.prelu(x, net.constant((1, 1, x.shape[3])))
+
+
+def extreme(seed):
+    net = Sketch(seed)
+    x, axes = net.source(net.image()), net.choice((1, 2), (1, 3), (0, 3), (1, 2, 3))
+    kind, real = net.choice("REDUCE_MIN", "REDUCE_MAX"), net.real[x].min(axis=axes)
+    return net, net.moved(kind, [x, net.parameter(axes)], real, schema.ReducerOptionsT())
 
 
 def empty_part(seed):
@@ -100,7 +106,8 @@ FAULTS = {
     mirror_pad: "mirror-pad-as-slices",
     depth_multiplier: "depth-multiplier-as-copies",
     wide_dense: "wide-dense-as-convolution",
-    batched_resize: "resize-one-by-one",
+    batched_resize: "resize-batch-as-depth",
+    extreme: "extreme-by-halves",
     five_axes: "axes-merged",
     unsigned: "uint8-as-int8",
     empty_part: "concatenation-without-empties",

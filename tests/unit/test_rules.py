@@ -99,9 +99,10 @@ def arg_max(seed):
     net = Sketch(seed, EIGHT_BIT)
     x = net.source(net.choice(net.image(), net.shape(3), net.shape(2)))
     axis = net.number(int(len(x.shape) == 4), len(x.shape) - 2)
-    options = schema.ArgMaxOptionsT(schema.TensorType.INT32)
+    dtype = net.choice("int32", "int64")
+    options = schema.ArgMaxOptionsT(getattr(schema.TensorType, dtype.upper()))
     return net, net.operator(
-        "ARG_MAX", [x, net.parameter(axis)], net.real[x].argmax(axis), options, dtype="int32"
+        "ARG_MAX", [x, net.parameter(axis)], net.real[x].argmax(axis), options, dtype=dtype
     )
 
 

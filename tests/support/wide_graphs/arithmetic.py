@@ -27,8 +27,12 @@ def function(net, x):
 
 
 def negate(net, x):
-    """The reference negates the stored values, so the zero point must be mirrored."""
-    need(net.dtype in SIGNED and x.quantization.zero_point > -128 and net.chance(0.5))
+    """The reference negates the stored values, so the zero point is mirrored. It overflows on the lowest
+    value, which a wider range keeps away."""
+    need(net.dtype in SIGNED and net.chance(0.5))
+    x = net.quantize(
+        x, Quantization((x.quantization.scale * 1.25,), (round(x.quantization.zero_point * 0.8),))
+    )
     mirrored = Quantization(x.quantization.scales, (-x.quantization.zero_point,))
     return net.operator("NEG", [x], -net.real[x], quantization=mirrored)
 

@@ -15,7 +15,7 @@ from workers.pipeline.execute.samples import TensorSpec, random_sample
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.verify.verdict import verify
 
-_SEED, _INPUTS = 7001, 4  # the product's checks count their seeds from 0
+_SEED = 7001  # the product's checks count their seeds from 0
 _JITTERED_RUNS = 24
 # Those whose results may be a step from the reference's. All others, and int8 convolutions, must be exact.
 _ROUNDING = {
@@ -34,16 +34,16 @@ class Oracle:
     with each layer that rounds put a step off.
     """
 
-    def __init__(self, source):
+    def __init__(self, source, inputs=4):
         self._source, self._model = source, read_model(source)
         specs = [*map(TensorSpec.of, self._model.main.inputs)]
-        self._samples = [random_sample(specs, _SEED + number) for number in range(_INPUTS)]
+        self._samples = [random_sample(specs, _SEED + number) for number in range(inputs)]
         has_lstm = any(each.kind == LSTM for each in self._model.operators())  # only Micro's is the NPU's
         self._expected = self._by_operator(None) if has_lstm else run_model(source, self._samples)
 
     def judge(self, file):
         """Gives "right", "wrong" or "skipped", and why."""
-        verdict = verify(file, self._source, VerifyOptions(seed=_SEED + _INPUTS))
+        verdict = verify(file, self._source, VerifyOptions(seed=_SEED + len(self._samples)))
         for check in (verdict.hazards, verdict.reference):
             if check.result == "fail":
                 return "wrong", check.reason

@@ -1,19 +1,21 @@
 """Builds one generated graph as a user would, and says how that went."""
 
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 from farm import Farm
 from farm.spec.build import Repair
 from farm.spec.errors import ModelError
-from farm.spec.options import BuildOptions, VelaOptions
+from farm.spec.options import BuildOptions
 from farm.spec.request import Model
 from farm.targets import builtin_target
 from tests.support.wide_graphs import wide_graph
 from tests.support.wide_graphs.oracle import Oracle
 from workers.pipeline.build import build
-from workers.pipeline.vela.regor import run_regor
+from workers.pipeline.repair import judge
 
 # The families take turns. Eleven shares no factor with the turns of the types, or of the tunes.
 TARGETS = (
@@ -42,7 +44,8 @@ def try_seed(seed, tunes=False):
 
 def try_model(source, target, tunes=False):
     try:
-        built = build(source, builtin_target(target), BuildOptions())
+        with _rejections(source) as rejected:
+            built = build(source, builtin_target(target), BuildOptions())
     except ModelError as error:
         is_empty = str(error).startswith("Nothing in this model would run on the NPU")
         return Finding("nothing for the NPU" if is_empty else "refused", str(error))
@@ -50,19 +53,35 @@ def try_model(source, target, tunes=False):
     result, reason = oracle.judge(built.artifact)
     if result == "right" and facts.checks.reference.result != "pass":
         result, reason = "skipped", facts.checks.reference.reason
-    if result == "right" and facts.repairs and _is_stock_right(source, target, oracle):
-        result, reason = "false alarm", " ".join(facts.notes)
+    for file, objection in rejected.items():
+        if result == "right" and oracle.judge(file)[0] == "right" and not _has_rare_fault(source, file):
+            result, reason = "false alarm", objection
     if result == "right" and tunes:
         result, reason = _judge_tune(source, target, oracle)
     on_npu = frozenset(each.operator for each in facts.placements if each.where in ("npu", "rewritten"))
     return Finding(result, reason, facts.repairs, on_npu)
 
 
-def _is_stock_right(source, target, oracle):
-    try:
-        return oracle.judge(run_regor(source, builtin_target(target), VelaOptions()).file)[0] == "right"
-    except ModelError:
-        return False
+@contextmanager
+def _rejections(source):
+    """Collects the builds of the whole model that fail the default check, stock Vela's first, and why."""
+    rejected, verdict_on = {}, judge.verdict_on
+
+    def watched(file, model, *others):
+        verdict = verdict_on(file, model, *others)
+        if verdict.failed and model == source:
+            rejected[file] = (
+                verdict.reference if verdict.reference.result == "fail" else verdict.hazards
+            ).reason
+        return verdict
+
+    with mock.patch.object(judge, "verdict_on", watched):
+        yield rejected
+
+
+def _has_rare_fault(source, file):
+    """In a graph with few values, a fault may show on few inputs."""
+    return Oracle(source, inputs=200).output_fault(file) is not None
 
 
 def _judge_tune(source, target, oracle):

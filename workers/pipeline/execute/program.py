@@ -14,6 +14,8 @@ from workers.pipeline.formats.tflite.compiled import NpuOperator, is_npu, npu_op
 from workers.pipeline.formats.tflite.graph import Model, Operator, Tensor
 from workers.pipeline.formats.tflite.read import read_model
 
+NOT_MODELLED = "uses what the simulator does not model"
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -106,5 +108,5 @@ def check_from_error(error: NpuError | ModelError) -> Check:
         return Check("fail", str(error))
     place = "A command stream" if error.kernel is None else f"Kernel {error.kernel}"
     if isinstance(error, NotModelledError):
-        return Check("skipped", f"{place} uses what the simulator does not model: {error}.")
+        return Check("skipped", f"{place} {NOT_MODELLED}: {error}.")
     return Check("fail", f"{place} is corrupt: {error}.")

@@ -6,6 +6,7 @@ from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from farm.spec.verdict import Verdict, VerifyOptions
+from workers.pipeline.execute.program import NOT_MODELLED
 from workers.pipeline.formats.tflite.graph import Model
 from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.legalize.draft import Draft, apply_patches
@@ -22,8 +23,11 @@ class CheckedFile(NamedTuple):
 
     @property
     def fault(self) -> str | None:
+        """A stream that cannot be simulated counts too: Vela's faults are what usually makes one."""
         checks = (self.verdict.reference, self.verdict.hazards)
-        return next((check.reason for check in checks if check.result == "fail"), None)
+        return next(
+            (each.reason for each in checks if each.result == "fail" or NOT_MODELLED in each.reason), None
+        )
 
 
 def verdict_on(file: bytes, source: bytes, target: Target, thorough: bool) -> Verdict:
@@ -68,6 +72,6 @@ class Judge:
         """Whether Regor refuses a part of the draft, or its build fails a check."""
         try:
             trial = self.compile(model)
-            return trial.uses_npu and self.check(trial, model, write_model(model)).verdict.failed
+            return trial.uses_npu and bool(self.check(trial, model, write_model(model)).fault)
         except ModelError:
             return True

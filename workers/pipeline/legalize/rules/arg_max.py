@@ -16,10 +16,10 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
     before, count, after = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     recipe = Recipe(piece.output)
     moved = recipe.transpose(recipe.reshape(x, (1, before, count, after)), (0, 1, 3, 2))
-    inputs = [moved, recipe.constant(3)]
-    yield recipe.finish(
-        recipe.add("ARG_MAX", inputs, (1, before, after), piece.operator.options, piece.output)
-    )
+    # Regor cannot reshape 64-bit indices, so the input takes the shape that the result needs.
+    shape = piece.output.shape if piece.output.dtype == "int64" else (1, before, after)
+    inputs = [recipe.reshape(moved, (*shape, count)), recipe.constant(len(shape))]
+    yield recipe.finish(recipe.add("ARG_MAX", inputs, shape, piece.operator.options, piece.output))
 
 
 RULE = Rule("arg-max-over-depth", rewrites)
