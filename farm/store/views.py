@@ -13,14 +13,12 @@ def _latest_measurement(source: str) -> str:
     ) AS {source}_cycles"""
 
 
-def _results(builds: str) -> str:
-    """A row for each request. It has its build's figures if `builds`, a condition, holds."""
+def _requests(status: str, error: str, joins: str) -> str:
+    """A row for each request to build or tune. `joins` gives the build whose figures it has, as `a`."""
     return f"""
         SELECT r.id AS request_id, b.id AS run_id, b.name AS run, b.created_at AS requested_at,
             r.model_name AS model, r.target_name AS target, t.accelerator, r.kind AS mode, r.options,
-            CASE WHEN r.cancelled THEN 'cancelled' WHEN w.artifact IS NULL THEN j.state ELSE 'failed' END
-                AS status,
-            coalesce(w.error, j.error) AS error,
+            CASE WHEN r.cancelled THEN 'cancelled' ELSE {status} END AS status, {error} AS error,
             r.model_sha256, r.target_id, j.toolchain, a.sha256 AS artifact, a.id AS build_id,
             a.cycles, a.cycles_by, {", ".join(map(_latest_measurement, SOURCES))},
             a.sram_bytes, a.arena_bytes, a.fast_scratch_bytes, a.flash_bytes, a.reserve_bytes,
@@ -29,21 +27,35 @@ def _results(builds: str) -> str:
         JOIN batches b ON b.id = r.batch_id
         JOIN jobs j ON j.id = r.job_id
         LEFT JOIN targets t ON t.id = r.target_id
-        LEFT JOIN (
-            SELECT made.job_id, f.artifact, min(f.error) AS error
-            FROM v_failed_checks f CROSS JOIN artifacts made WHERE made.sha256 = f.artifact
-            GROUP BY made.job_id, f.artifact
-        ) w ON w.job_id = r.job_id AND NOT r.cancelled
-        LEFT JOIN artifacts a ON a.job_id = r.job_id AND NOT r.cancelled AND {builds}
+        {joins}
         WHERE r.kind IN ('build', 'tune')
     """
 
 
-_IS_LATEST = """request_id IN (
-    SELECT max(r.id) FROM requests r JOIN artifacts a ON a.job_id = r.job_id
-    WHERE NOT r.cancelled
-    GROUP BY a.sha256, a.cycles_by, r.model_name, r.target_name, r.target_id
-)"""
+def _latest_requests(status: str, error: str, condition: str) -> str:
+    """The latest of those rows for each artifact that meets a condition, by each of its names and estimators.
+
+    These do not select from `v_results`: through its joins, PostgreSQL reads every layer to find the slowest.
+    """
+    return f"""
+        {_requests(status, error, _BUILD)} AND r.id IN (
+            SELECT max(r.id) FROM requests r JOIN artifacts a ON a.job_id = r.job_id
+            WHERE NOT r.cancelled AND {condition}
+            GROUP BY a.sha256, a.cycles_by, r.model_name, r.target_name, r.target_id
+        )
+    """
+
+
+_BUILD = "LEFT JOIN artifacts a ON a.job_id = r.job_id AND NOT r.cancelled"
+_BUILD_UNLESS_WITHHELD = f"""
+    LEFT JOIN (
+        SELECT made.job_id, min(f.error) AS error
+        FROM v_failed_checks f CROSS JOIN artifacts made WHERE made.sha256 = f.artifact GROUP BY made.job_id
+    ) w ON w.job_id = r.job_id AND NOT r.cancelled
+    {_BUILD} AND w.job_id IS NULL
+"""
+_IS_WITHHELD = "a.sha256 IN (SELECT artifact FROM v_failed_checks)"
+_WHY_WITHHELD = "(SELECT min(f.error) FROM v_failed_checks f WHERE f.artifact = a.sha256)"
 
 VIEWS = {
     # A check against another model, or for another accelerator, says nothing about the file.
@@ -59,11 +71,13 @@ VIEWS = {
                 AND t.accelerator = coalesce(f.accelerator, t.accelerator)
         )
     """,
-    "v_results": _results("w.artifact IS NULL"),
-    "v_artifacts": f"SELECT * FROM v_results WHERE status = 'ok' AND {_IS_LATEST}",
-    "v_withheld": f"""
-        SELECT * FROM ({_results("true")} AND w.artifact IS NOT NULL) AS withheld WHERE {_IS_LATEST}
-    """,
+    "v_results": _requests(
+        "CASE WHEN w.job_id IS NULL THEN j.state ELSE 'failed' END",
+        "coalesce(w.error, j.error)",
+        _BUILD_UNLESS_WITHHELD,
+    ),
+    "v_artifacts": _latest_requests("j.state", "j.error", f"NOT {_IS_WITHHELD}"),
+    "v_withheld": _latest_requests("'failed'", _WHY_WITHHELD, _IS_WITHHELD),
     "v_layers": """
         SELECT a.artifact, a.model, a.target, a.cycles_by, a.build_id, l.position, l.subgraph,
             l.operator_index, l.operator, l.name, l.input_shape, l.output_shape, l.macs, l.cycles,
