@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, delete, exists, insert, select, update
 from farm.records import UNFINISHED
 from farm.spec.errors import UsageError
 from farm.spec.jobs import Call
+from farm.spec.options import BuildOptions, TuneOptions
 from farm.store.artifacts import put_targets
 from farm.store.blobs import hold_blobs, put_blobs
 from farm.store.columns import Now, chunks, insert_new
@@ -34,17 +35,24 @@ def submit(
 
     `micros` are the versions of tflite-micro on whoever will run the jobs, if that is not this installation.
     """
+    micros = micros or [toolchain.micro]
     readable = {index: request for index, request in enumerate(asked) if not request.model.error}
     calls = {index: request.call for index, request in readable.items()}
     batch, found = _start_batch(db, toolchain, micros, calls, name, priority)
     _put_inputs(db, [(found[index].id, request) for index, request in readable.items()])
     target_ids = put_targets(db, (request.target for request in asked if request.target))
+    compiling = [
+        ((request.model.sha256, target_ids[request.target]), request.options.verify)
+        for index, request in readable.items()
+        if request.target
+        and isinstance(request.options, BuildOptions | TuneOptions)
+        and not found[index].finished
+    ]
+    doubt_builds(db, [pair for pair, thorough in compiling if thorough], toolchain.id, ())
+    doubt_builds(db, [pair for pair, thorough in compiling if not thorough], toolchain.id, micros)
     rows = []
     for index, request in enumerate(asked):
         job = found.get(index)
-        if job and not job.finished and request.target and getattr(request.options, "verify", False):
-            # The thorough check may turn down, and not keep, the very bytes that a plain request has kept.
-            doubt_builds(db, request.model.sha256, target_ids[request.target])
         rows.append(
             {
                 "batch_id": batch,
@@ -82,7 +90,7 @@ def cancel(db: Connection, batch: int) -> int:
     return stopped
 
 
-def retry(db: Connection, toolchain: Toolchain, batch: int, micros: Sequence[str] = ()) -> int:
+def retry(db: Connection, toolchain: Toolchain, batch: int, micros: Sequence[str]) -> int:
     """Submit a batch's requests as a new batch, having forgotten the failures that it met."""
     require_batch(db, batch)
     _forget_failures(db, batch)
@@ -157,7 +165,7 @@ def _start_batch(
     ).scalar_one()
     keys = {index: call.key(toolchain.id) for index, call in calls.items()}
     by_key = {keys[index]: call for index, call in calls.items()}
-    found = ensure_jobs(db, by_key, toolchain.id, micros or [toolchain.micro], priority)
+    found = ensure_jobs(db, by_key, toolchain.id, micros, priority)
     demand(db, found.values(), [batch], priority)
     return batch, {index: found[key] for index, key in keys.items()}
 

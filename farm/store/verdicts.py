@@ -1,14 +1,15 @@
 """What checks have said of compiled files. The view `v_failed_checks` decides which are withheld."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, column, func, insert, select, table, update
+from sqlalchemy import Connection, bindparam, column, exists, false, func, insert, or_, select, table, update
 
 from farm.spec.build import Check
 from farm.spec.verdict import Finding, Verdict
 from farm.store.columns import chunks
+from farm.store.graph import answer_key
 from farm.store.tables import artifacts, failed_checks, jobs, models, targets
 
 _counting = table("v_failed_checks", *map(column, ("artifact", "name", "reason", "error")))
@@ -90,8 +91,24 @@ def mark_checked(db: Connection, build: Unchecked, verdict: Verdict) -> None:
         db.execute(update(artifacts).where(artifacts.c.id == row).values(checked=True, checks=checks))
 
 
-def doubt_builds(db: Connection, model_sha256: str, target_id: str) -> None:
-    """Have a model's stored builds for a target checked thoroughly before they are next handed out."""
-    db.execute(
-        update(artifacts).filter_by(model_sha256=model_sha256, target_id=target_id).values(checked=False)
+def doubt_builds(
+    db: Connection, asked: Sequence[tuple[str, str]], toolchain: str, micros: Sequence[str]
+) -> None:
+    """Have the stored builds of these models and targets checked again before they are next handed out.
+
+    A new job may turn down the very bytes that an earlier one kept, and reports only what it keeps. Builds of
+    this toolchain with one of `micros` are spared: they have had the same check.
+    """
+    same_kernels = or_(
+        false(), *(jobs.c.key.endswith(answer_key("", each), autoescape=True) for each in micros)
     )
+    same_check = exists().where(jobs.c.id == artifacts.c.job_id, jobs.c.toolchain == toolchain, same_kernels)
+    doubt = update(artifacts).where(
+        artifacts.c.model_sha256 == bindparam("model"),
+        artifacts.c.target_id == bindparam("target"),
+        ~same_check,
+    )
+    if asked:
+        db.execute(
+            doubt.values(checked=False), [{"model": model, "target": target} for model, target in asked]
+        )

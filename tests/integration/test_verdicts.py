@@ -5,12 +5,13 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from farm import Farm
 from farm.spec.build import Check
 from farm.spec.jobs import Call, Outcome, Products
 from farm.spec.request import Model
 from farm.spec.verdict import Finding
 from farm.store import activity, batches, leases
-from farm.store.verdicts import put_findings, unchecked
+from farm.store.verdicts import put_findings
 from tests.support.builds import stock
 from tests.support.cluster import farm_cli, farm_json
 from tests.support.sweeps import small_model, write_manifest
@@ -90,14 +91,19 @@ def test_a_check_against_the_wrong_model_or_accelerator_condemns_nothing(farm):
     assert farm.sql("SELECT * FROM v_failed_checks").rows == []
 
 
-def test_a_thorough_request_has_the_plain_requests_build_checked_as_well(farm):
-    """It may have turned those very bytes down, and gone on to others."""
-    [plain] = farm.build(NET, U55)
-    farm.build(NET, U55, verify=True, detach=True)
-    assert farm.build(NET, U55, output="output")[0].path
-    assert [batch.kind for batch in farm.batches()] == ["verify", "build", "build", "build"]
-    with farm.store.read() as db:
-        assert unchecked(db, [plain.artifact]) == []
+@pytest.mark.parametrize(
+    ("toolchain", "verify", "checks"),
+    [({}, False, 0), ({}, True, 1), ({"micro": "another"}, False, 1), ({"id": "another"}, False, 1)],
+)
+def test_a_build_with_another_check_has_the_earlier_one_checked_again(farm, toolchain, verify, checks):
+    """That check may have turned those very bytes down, and gone on to others."""
+    [earlier] = farm.build(NET, U55)
+    with Farm() as other:
+        other.toolchain = replace(other.toolchain, **toolchain)
+        other.build(NET, U55, sram="1MiB", verify=verify, detach=True)
+    for _ in range(2):
+        assert farm.get(earlier.artifact)[0].files
+    assert [batch.kind for batch in farm.batches()].count("verify") == checks
 
 
 def test_an_answer_is_kept_for_each_version_of_tflite_micro(farm):
