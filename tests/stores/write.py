@@ -2,11 +2,11 @@
 
     cd CHECKOUT_OF_THAT_RELEASE && PYTHONPATH=. python PATH_TO/write.py 0.1.0
 
-It uses only that release's documented API, its example builder and its test servers. Beside each dump it
+It uses only that release's API, its example builder and its test servers. Beside each dump it
 saves what the release itself read in the views, for later releases to be held to.
 """
 
-import json
+import json  # noqa: I001 (the modules are the release's, and ruff looks for them here)
 import lzma
 import os
 import re
