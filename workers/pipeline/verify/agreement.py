@@ -38,6 +38,7 @@ class Comparison(Watcher):
             layers, expected, reference, lambda tensor: self._finder.is_touched(layers.numbers[tensor])
         )
         self._sizes = {expected[tensor].size for tensor in layers.tensors}
+        self._has_flags = any(tensor.dtype == "bool" for tensor in layers.computing)
         self._known: set[Hashable] = set()  # the feature maps in memory that need no second look
         self._glimpses: list[Array] = []  # what kernels read that is no tensor of the source
         self._near_misses: list[tuple[Match, Kernel | None]] = []
@@ -47,6 +48,8 @@ class Comparison(Watcher):
         kernel = self._device.program.kernels[number]
         self._look_at_inputs(kernel)
         place = kernel.ofm.region, kernel.ofm.bases[0], kernel.ofm.shape
+        if self._has_flags and values.dtype == "int8" and -1 <= values.min() <= values.max() <= 0:
+            self._finder.find((number, bool), values != 0, lambda match: match.is_exact)  # the NPU's true is -1
         match = None if is_copy(kernel) else self._compare(number, values, kernel)
         if match:
             self._known.add(place)

@@ -78,5 +78,7 @@ class Evidence:
 
 
 def _some_values(values: Array) -> list[float]:
+    if values.dtype == "bool":  # only their patterns can tell anything
+        values = np.packbits(values)
     some: list[float] = np.unique(values.ravel()[:: values.size // 256 | 1])[:FEWEST_TELLING_VALUES].tolist()
     return some
