@@ -8,7 +8,7 @@ from examples.builder import ModelBuilder
 from tests.support.builds import FAMILIES, example, stock
 from tests.support.zoo import SHARED
 from workers.pipeline.execute.device import SourceDevice
-from workers.pipeline.formats.tflite.graph import Quantization
+from workers.pipeline.formats.tflite.graph import Operator, Quantization, Tensor
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
 from workers.pipeline.verify import expectation, verdict
@@ -127,6 +127,19 @@ def test_what_an_operator_without_a_kernel_reads_and_what_follows_it_are_checked
     for index in (0, 2):
         wrong = changed(source, lambda operators, index=index: shift_bias(operators[index], 90))
         assert check(source, wrong).first_difference.index == index
+
+
+def test_flags_are_found_though_the_npu_stores_true_as_minus_one():
+    def model(comparison):
+        net = ModelBuilder()
+        a, b = net.input((1, 40, 8)), net.input((1, 40, 8))
+        flags, every = Tensor("flags", "bool", a.shape), Tensor("every", "bool", (1, 8))
+        net.append(Operator(comparison, [a, b], [flags]))
+        net.append(Operator("REDUCE_ALL", [flags, net.parameter([1])], [every], schema.ReducerOptionsT()))
+        return net.build(every)
+
+    assert check(model("GREATER"), target=U85).passed
+    assert check(model("GREATER"), model("LESS"), U85).first_difference.index == 0
 
 
 def test_a_small_model_gets_many_inputs_and_a_large_one_a_single_input():

@@ -34,9 +34,8 @@ class Comparison(Watcher):
     ) -> None:
         self._layers, self._expected, self._device = layers, expected, device
         self._finder = Finder({number: expected[tensor] for tensor, number in layers.numbers.items()}, hints)
-        self._tolerance = Tolerance(
-            layers, expected, reference, lambda tensor: self._finder.is_touched(layers.numbers[tensor])
-        )
+        self._tolerance = Tolerance(layers, expected, reference, self._is_settled)
+        self._in_doubt: set[Tensor] = set()
         self._sizes = {expected[tensor].size for tensor in layers.tensors}
         self._has_flags = any(tensor.dtype == "bool" for tensor in layers.computing)
         self._known: set[Hashable] = set()  # the feature maps in memory that need no second look
@@ -48,9 +47,12 @@ class Comparison(Watcher):
         kernel = self._device.program.kernels[number]
         self._look_at_inputs(kernel)
         place = kernel.ofm.region, kernel.ofm.bases[0], kernel.ofm.shape
-        if self._has_flags and values.dtype == "int8" and -1 <= values.min() <= values.max() <= 0:
-            self._finder.find((number, bool), values != 0, lambda match: match.is_exact)  # the NPU's true is -1
-        match = None if is_copy(kernel) else self._compare(number, values, kernel)
+        # The NPU's true is -1. Such a mask is within a step of zeros, and must not be replaced by them.
+        is_mask = self._has_flags and values.dtype.kind == "i" and -1 <= values.min() <= values.max() <= 0
+        if is_mask:
+            for key, piece in (((number, bool), values != 0), ((number, int), values)):
+                self._finder.find(key, piece, lambda match: match.is_exact)
+        match = None if is_mask or is_copy(kernel) else self._compare(number, values, kernel)
         if match:
             self._known.add(place)
         else:
@@ -127,12 +129,25 @@ class Comparison(Watcher):
             return False
         if match.is_exact:
             return True
-        is_due = (
-            match.expected.size == size
-            and self._error(match) <= ROUNDING_ERROR
-            and self._tolerance.has_exact_inputs(tensor)
-        )
-        return (is_due or match.resembles) and self._tolerance.accepts(tensor, match.expected, match.errors)
+        if not match.resembles and not self._is_due(tensor, match):
+            return False
+        return self._tolerance.accepts(tensor, match.expected, match.errors)
+
+    def _is_due(self, tensor: Tensor, match: Match) -> bool:
+        """Whether a piece that is too small or too flat to resemble anything is the tensor all the same."""
+        if (
+            match.expected.size < self._expected[tensor].size
+            or self._error(match) > ROUNDING_ERROR
+            or not self._tolerance.has_exact_inputs(tensor)
+        ):
+            return False
+        if self._finder.is_window_covered(match):  # either piece may be the one that its readers get
+            self._in_doubt.update(self._layers.tensors[place.tensor] for place in match.places)
+            return False
+        return True
+
+    def _is_settled(self, tensor: Tensor) -> bool:
+        return self._finder.is_touched(self._layers.numbers[tensor]) and tensor not in self._in_doubt
 
     def _is_intermediate(self, tensor: Tensor, kernel: Kernel | None) -> bool:
         """Whether a piece that is much like the tensor can be a step on the way from it to the next.

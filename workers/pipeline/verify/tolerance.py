@@ -48,6 +48,8 @@ class Tolerance:
         if _is_shifted(expected, errors):
             return False
         own = 0 if is_exact(operator) else ROUNDING_ERROR
+        if (operator.kind, tensor.dtype) == ("BATCH_MATMUL", "int16"):  # Vela's is a step further off
+            own += 1
         if error > own and tensor not in self._carried:
             self._carried[tensor] = self._carried_error(tensor)
         return error <= own + self._carried.get(tensor, 0)
