@@ -76,7 +76,7 @@ class Convolution:
         padded = np.zeros((batch, height + rows, width + columns, depth), self._matrix.dtype)
         inside = padded[:, rows // 2 :, columns // 2 :][:, :height, :width]
         np.subtract(values, self._input.zero_point, out=inside, dtype=padded.dtype)
-        windows = sliding_window_view(padded, spans, axis=(1, 2))  # type: ignore[call-overload]
+        windows = sliding_window_view(padded, spans, axis=(1, 2))
         return np.moveaxis(
             windows[:, :: strides[0], :: strides[1], :, :: dilations[0], :: dilations[1]], 3, 5
         )
