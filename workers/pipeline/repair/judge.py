@@ -14,6 +14,7 @@ from workers.pipeline.legalize.draft import Draft, apply_patches
 from workers.pipeline.repair.streams import mend_streams
 from workers.pipeline.vela.regor import RegorError
 from workers.pipeline.vela.trial import Trial
+from workers.pipeline.verify.errors import NOT_MODELLED
 from workers.pipeline.verify.verdict import quick_verify, verify
 
 
@@ -23,8 +24,11 @@ class CheckedFile(NamedTuple):
 
     @property
     def fault(self) -> str | None:
+        """A stream that cannot be simulated counts too: Vela's faults are what usually makes one."""
         checks = (self.verdict.reference, self.verdict.hazards)
-        return next((check.reason for check in checks if check.result == "fail"), None)
+        return next(
+            (each.reason for each in checks if each.result == "fail" or NOT_MODELLED in each.reason), None
+        )
 
 
 def verdict_on(image: Image, source: bytes, target: Target, thorough: bool) -> Verdict:
@@ -69,6 +73,6 @@ class Judge:
         """Whether Regor refuses a part of the draft, or its build fails a check."""
         try:
             trial = self.compile(model)
-            return trial.uses_npu and self.check(trial, model, write_model(model)).verdict.failed
+            return trial.uses_npu and bool(self.check(trial, model, write_model(model)).fault)
         except ModelError:
             return True
