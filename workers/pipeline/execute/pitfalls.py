@@ -48,7 +48,8 @@ def invoke_safely(operator: Operator, invoke: Callable[[Sample], list[Array]], s
         return [_softmax(operator, invoke, sample[0])]
     if operator.kind in ("RSQRT", "SQRT"):  # a negative number has no root, and counts as zero
         return invoke([np.maximum(sample[0], TensorSpec.of(operator.inputs[0]).zero_point)])
-    if operator.kind == "NEG" and operator.outputs[0].quantization:  # the lowest value would wrap around
+    if operator.kind == "NEG" and operator.outputs[0].quantization and not is_mishandled(operator):
+        # The lowest value would wrap around.
         return invoke([np.maximum(sample[0], np.iinfo(sample[0].dtype).min + 1)])
     if operator.kind == "DIV":  # a divisor of zero counts as one step
         zero = TensorSpec.of(operator.inputs[1]).zero_point

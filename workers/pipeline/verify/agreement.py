@@ -51,7 +51,8 @@ class Comparison(Watcher):
         is_mask = self._has_flags and values.dtype.kind == "i" and -1 <= values.min() <= values.max() <= 0
         if is_mask:
             for key, piece in (((number, bool), values != 0), ((number, int), values)):
-                self._finder.find(key, piece, lambda match: match.is_exact)
+                if (twin := self._finder.find(key, piece, lambda match: match.is_exact)) and twin.agrees:
+                    self._doubt(twin)
         match = None if is_mask or is_copy(kernel) else self._compare(number, values, kernel)
         if match:
             self._known.add(place)
@@ -142,9 +143,12 @@ class Comparison(Watcher):
         ):
             return False
         if self._finder.is_window_covered(match):  # either piece may be the one that its readers get
-            self._in_doubt.update(self._layers.tensors[place.tensor] for place in match.places)
+            self._doubt(match)
             return False
         return True
+
+    def _doubt(self, match: Match) -> None:
+        self._in_doubt.update(self._layers.tensors[place.tensor] for place in match.places)
 
     def _is_settled(self, tensor: Tensor) -> bool:
         return self._finder.is_touched(self._layers.numbers[tensor]) and tensor not in self._in_doubt
