@@ -9,6 +9,7 @@ from examples.models import keyword_spotter, mobilenet, resnet
 from farm.spec.options import VelaOptions
 from farm.targets import builtin_target
 from tests.support.npu import NpuProgram
+from tests.support.operator_models import operator_model
 from tests.support.random_graphs import random_model
 from tests.support.reemission import reemission_counts
 from workers.npu.accelerators import ACCELERATORS, Shape
@@ -93,3 +94,10 @@ def test_every_typed_field_reaches_the_stream(convolution, data):
     )
     (again,) = round_trip([kernel], ACCELERATORS["ethos-u55-128"])
     assert replace(again, offset=kernel.offset, shram=kernel.shram) == kernel
+
+
+def test_the_rounding_of_a_pools_input_is_kept():
+    pool = NpuProgram(operator_model("average_pool", "int8"), "ethos-u55-128").kernels[0]
+    natural = Scale(rounding=Rounding.NATURAL)
+    pool = replace(pool, arithmetic=replace(pool.arithmetic, ifm_scale=natural, ifm2_scale=natural))
+    assert round_trip([pool], ACCELERATORS["ethos-u55-128"])[0].arithmetic == pool.arithmetic

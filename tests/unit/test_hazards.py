@@ -13,7 +13,7 @@ from tests.support.checks import check_hazards, overwrites_input
 from tests.support.stream_faults import Patcher, addresses, behaviour, outruns_previous_kernel, seed_fault
 from workers.npu.accelerators import ACCELERATORS, Shape
 from workers.npu.commands import Dma, DmaSide, FeatureMap, Kernel, Storage, Wait
-from workers.npu.hazards.access import Patch, map_accesses, overlap
+from workers.npu.hazards.access import Patch, map_accesses, overlap, patch_accesses
 from workers.npu.hazards.check import find_hazards
 from workers.npu.hazards.memory import DEFINED
 from workers.pipeline.formats.tflite.compiled import ARENA_PLAN, npu_operators
@@ -41,7 +41,7 @@ def feature_maps(draw):
 def test_accesses_are_exact_to_the_byte(first, second, corner):
     front, depth, top, left = corner
     painted = np.zeros(5000, np.uint8)
-    for access in map_accesses(first, Patch(top, left, front, Shape(3, 2, depth))):
+    for access in patch_accesses(first, Patch(top, left, front, Shape(3, 2, depth))):
         access.view(painted).fill(1)
     inside = addresses(first)[max(top, 0) : top + 3, max(left, 0) : left + 2, front : front + depth]
     assert np.flatnonzero(painted).tolist() == np.unique(inside).tolist()

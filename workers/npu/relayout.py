@@ -68,7 +68,7 @@ def _links(commands: list[Command]) -> dict[_Operand, set[_Operand]]:
     return links
 
 
-def _touches(command: Command) -> Iterator[tuple[str, list[Access]]]:
+def _touches(command: Command) -> Iterator[tuple[str, Sequence[Access]]]:
     """The bytes of each operand. The one that is written comes last."""
     if isinstance(command, Dma):
         yield "source", [dma_access(command, command.source)]

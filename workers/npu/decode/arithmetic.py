@@ -1,5 +1,7 @@
 """A kernel's scales, rounding and activation. The families differ most here."""
 
+from msgspec.structs import replace
+
 from workers.npu.accelerators import TABLE_SLOT_SIZE
 from workers.npu.commands import (
     INTERNAL,
@@ -34,11 +36,12 @@ def _u55_arithmetic(state: RegisterState, mode: str) -> Arithmetic:
     scaled = global_scale and "OFM_SCALE" in state.values
     swap = "IFM2_BROADCAST" in state.values and bool(state.get("IFM2_BROADCAST", "swap"))
     first, second = _u55_operand_scales(state) if mode in ("ADD", "SUB") else (Scale(), Scale())
+    input_rounding = state.meaning("IFM_PRECISION", "rounding")
     return Arithmetic(
         activation=_u55_activation(state),
         ofm_scale=Scale(**state.fields("OFM_SCALE") if scaled else {}, rounding=rounding),
-        ifm_scale=second if swap else first,
-        ifm2_scale=first if swap else second,
+        ifm_scale=replace(second if swap else first, rounding=input_rounding),
+        ifm2_scale=replace(first if swap else second, rounding=input_rounding),
         swap_operands=swap,
         accumulator_bits=state.meaning("ACC_FORMAT", "bits"),
         global_scale=global_scale,
@@ -51,8 +54,9 @@ def _u55_operand_scales(state: RegisterState) -> tuple[Scale, Scale]:
     if scaled_operand is None:
         return Scale(NARROW_SCALE.unpack(state.values["OPA_SCALE"])), Scale(state.get("OPB_SCALE"))
     left_shift = U55_OPERAND_SHIFTS.get(state.meaning("IFM_PRECISION", "size"), 0)
-    rounding = state.meaning("IFM_PRECISION", "rounding")
-    scaled = Scale(**state.fields("OPA_SCALE"), rounding=rounding, double_round=left_shift)
+    scaled = Scale(
+        state.get("OPA_SCALE", "multiplier"), state.get("OPA_SCALE", "shift"), double_round=left_shift
+    )
     shifted = Scale(2**left_shift // 2)
     return (scaled, shifted) if scaled_operand == "A" else (shifted, scaled)
 

@@ -114,17 +114,17 @@ def _arithmetic_values(
         scales["OFM_SCALE"] = U55_REGISTERS["OFM_SCALE"].pack(
             multiplier=output.multiplier, shift=output.shift
         )
-    operands, scaling = _operand_scales(arithmetic) if mode in ("ADD", "SUB") else ({}, {})
+    operands, scaled = _operand_scales(arithmetic) if mode in ("ADD", "SUB") else ({}, None)
     return (
         activation,
         scales | operands,
-        _type_values("IFM", ifm, **scaling),
+        _type_values("IFM", ifm, scaled_operand=scaled, rounding=arithmetic.ifm_scale.rounding),
         _type_values("OFM", ofm, global_scale=arithmetic.global_scale, rounding=output.rounding),
     )
 
 
-def _operand_scales(arithmetic: Arithmetic) -> tuple[Values, dict[str, Any]]:
-    """OPA_SCALE and OPB_SCALE of a sum, and the fields of IFM_PRECISION that say how they apply."""
+def _operand_scales(arithmetic: Arithmetic) -> tuple[Values, str | None]:
+    """OPA_SCALE and OPB_SCALE of a sum, and the operand that is scaled in full, if one is."""
     a, b = arithmetic.ifm_scale, arithmetic.ifm2_scale
     if arithmetic.swap_operands:
         a, b = b, a
@@ -135,8 +135,10 @@ def _operand_scales(arithmetic: Arithmetic) -> tuple[Values, dict[str, Any]]:
                 "OPA_SCALE": register.pack(multiplier=scale.multiplier, shift=scale.shift),
                 "OPB_SCALE": 0,
             }
-            return values, {"scaled_operand": operand, "rounding": scale.rounding}
-    return {"OPA_SCALE": register.pack(multiplier=a.multiplier)} | encoded("u55", OPB_SCALE=b.multiplier), {}
+            return values, operand
+    return {"OPA_SCALE": register.pack(multiplier=a.multiplier)} | encoded(
+        "u55", OPB_SCALE=b.multiplier
+    ), None
 
 
 def _activation_values(activation: Activation, ofm: _Element, table_address: int) -> Values:

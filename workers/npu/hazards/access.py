@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from workers.npu.accelerators import Shape
@@ -63,9 +64,27 @@ def span_access(span: Span) -> Access:
     return Access(span.region, span.address, span.end, (span.length,), (1,))
 
 
-def map_accesses(feature_map: FeatureMap, box: Patch | None = None) -> list[Access]:
-    """A whole feature map, or the part of it that is inside `box`."""
-    top, left, front, (height, width, depth) = box or (0, 0, 0, feature_map.shape)
+@lru_cache(maxsize=64)  # several rules ask about each operand, one after another
+def map_accesses(feature_map: FeatureMap) -> tuple[Access, ...]:
+    """The bytes of a whole feature map."""
+    view = feature_map
+    if view.shape.height > view.height0 or view.shape.width > view.width0:
+        return tuple(patch_accesses(view, Patch(0, 0, 0, view.shape)))
+    region, base = view.region, view.bases[0]
+    return tuple(
+        Access(region, base + start, base + end, counts, strides)
+        for _, start, end, counts, strides in _from_zero(replace(view, bases=(0, 0, 0, 0)))
+    )
+
+
+@lru_cache(maxsize=4096)  # a stream repeats a few shapes at many addresses
+def _from_zero(feature_map: FeatureMap) -> list[Access]:
+    return patch_accesses(feature_map, Patch(0, 0, 0, feature_map.shape))
+
+
+def patch_accesses(feature_map: FeatureMap, box: Patch) -> list[Access]:
+    """The bytes of the part of a feature map that is inside `box`."""
+    top, left, front, (height, width, depth) = box
     channels = list(_channel_runs(feature_map, front, min(front + depth, feature_map.shape.depth)))
     stride_y, stride_x = feature_map.stride_y, feature_map.stride_x
     accesses = []

@@ -9,7 +9,7 @@ from itertools import islice
 
 from workers.npu.accelerators import Accelerator, Shape
 from workers.npu.commands import FeatureMap, Kernel, Kind
-from workers.npu.hazards.access import Access, Patch, map_accesses, overlap
+from workers.npu.hazards.access import Access, Patch, map_accesses, overlap, patch_accesses
 from workers.npu.hazards.buffers import channels_in_a_job, sums_channels
 from workers.npu.hazards.operation import kernel_writes
 
@@ -34,7 +34,7 @@ def safe_blockdep(previous: Kernel, kernel: Kernel, accelerator: Accelerator) ->
     if previous.arithmetic.reverse is not None or previous.arithmetic.transpose != (0, 1, 2):
         return 0  # its blocks do not land in order
     last_blocks = [
-        map_accesses(previous.ofm, box) for box in islice(_blocks(previous, backwards=True), limit)
+        patch_accesses(previous.ofm, box) for box in islice(_blocks(previous, backwards=True), limit)
     ]
     for i, job in enumerate(islice(_jobs(kernel, inputs, accelerator), limit)):
         limit = next(
@@ -56,7 +56,9 @@ def _jobs(kernel: Kernel, inputs: list[FeatureMap], accelerator: Accelerator) ->
     for block in _blocks(kernel):
         window = _input_window(kernel, block)
         for box in _depth_slices(kernel, window, accelerator):
-            yield [access for each in inputs for access in map_accesses(each, _broadcast(box, each, kernel))]
+            yield [
+                access for each in inputs for access in patch_accesses(each, _broadcast(box, each, kernel))
+            ]
 
 
 def _input_window(kernel: Kernel, block: Patch) -> Patch:

@@ -30,6 +30,13 @@ def buffer_faults(kernel: Kernel, accelerator: Accelerator) -> Iterator[str]:
             yield f"overflows SHRAM: {name} take {needed} banks, and have {max(given, 0)}"
 
 
+def buffer_settings(kernel: Kernel) -> tuple[object, ...]:
+    """All that `buffer_faults` depends on, so that a stream's many like kernels are judged once."""
+    ifm, blocks = kernel.ifm, (kernel.shape, kernel.block, kernel.micro_block, kernel.shram)
+    inputs = ifm.element_size, ifm.shape.depth, len(kernel.inputs), kernel.window, kernel.weight_format
+    return kernel.kind, kernel.mode, blocks, inputs, kernel.arithmetic.accumulator_bits, bool(kernel.table)
+
+
 def sums_channels(kernel: Kernel) -> bool:
     return kernel.kind is Kind.CONV or kernel.mode == "REDUCE_SUM"
 

@@ -7,7 +7,7 @@ from workers.npu.accelerators import Accelerator
 from workers.npu.commands import Command, Dma, Kernel, Storage
 from workers.npu.hazards.access import Bytes
 from workers.npu.hazards.blockdep import blockdep_faults
-from workers.npu.hazards.buffers import buffer_faults
+from workers.npu.hazards.buffers import buffer_faults, buffer_settings
 from workers.npu.hazards.layout import dma_layout_faults, kernel_layout_faults, self_overlap_faults
 from workers.npu.hazards.memory import Memory
 from workers.npu.hazards.operation import Operation, dma_operation, kernel_operation
@@ -49,11 +49,12 @@ class _Walk:
         self._accelerator = accelerator
         self._previous: Kernel | None = None  # the last to write memory
         self._in_chain = False
+        self._judged: dict[tuple[object, ...], list[str]] = {}
         self._transposed = TransposedConvolutions()
 
     def kernel_faults(self, kernel: Kernel, operation: Operation) -> Iterator[str]:
         yield from kernel_layout_faults(kernel)
-        yield from buffer_faults(kernel, self._accelerator)
+        yield from self._buffer_faults(kernel)
         yield from self._transposed.stripe_faults(kernel)
         if sums_bricks(kernel, self._accelerator):
             yield "is a REDUCE_SUM over NHCWB16, where this accelerator needs NHWC"
@@ -75,3 +76,9 @@ class _Walk:
         else:
             yield from self.memory.unwritten_reads(operation)
             self.memory.store(operation)
+
+    def _buffer_faults(self, kernel: Kernel) -> list[str]:
+        settings = buffer_settings(kernel)
+        if settings not in self._judged:
+            self._judged[settings] = list(buffer_faults(kernel, self._accelerator))
+        return self._judged[settings]

@@ -34,7 +34,7 @@ def dma_operation(dma: Dma, number: int) -> Operation:
 
 
 def kernel_writes(kernel: Kernel) -> list[Access]:
-    return map_accesses(kernel.ofm) if kernel.ofm.storage is Storage.MEMORY else []
+    return list(map_accesses(kernel.ofm)) if kernel.ofm.storage is Storage.MEMORY else []
 
 
 def stream_writes(commands: Iterable[Command]) -> Iterator[Access]:
