@@ -1,5 +1,6 @@
-"""farm diff."""
+"""farm diff and farm baseline."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ import click
 from msgspec.structs import asdict
 
 from farm.cli.common import PATH, target_filter, with_farm
-from farm.cli.output import Format, format_options, print_csv, print_json, print_text
+from farm.cli.output import Format, format_options, print_csv, print_json, print_text, printable
 from farm.files import write_atomically
 from farm.records import NO_RUN
 from farm.report import changes
@@ -30,6 +31,7 @@ threshold_option = click.option(
 @click.command()
 @click.argument("old", required=False)
 @click.argument("new", required=False)
+@click.option("--against", type=PATH, metavar="FILE.json", help="Compare one run with this baseline.")
 @threshold_option
 @target_filter
 @click.option("--markdown", type=PATH, metavar="FILE", help="Also write a table for a pull request.")
@@ -45,6 +47,7 @@ def diff(farm: "Farm", markdown: Path | None, junit: Path | None, format: Format
     \b
     Example:
       farm diff nightly~7 nightly --threshold 2 --junit diff.xml
+      farm diff --against baseline.json
     """
     comparison = farm.diff(**what)
     for path, render in ((markdown, changes.markdown), (junit, changes.junit)):
@@ -57,8 +60,36 @@ def diff(farm: "Farm", markdown: Path | None, junit: Path | None, format: Format
         print_csv([dict(_cells(change)) for change in comparison.changes])
     else:
         _show(comparison)
+        if what["against"] and comparison.regressions:
+            accept = shlex.join(["farm", "baseline", comparison.new, "-o", comparison.old])
+            click.echo(f"To accept these, commit the file that this writes: {printable(accept)}")
     if comparison.regressions:
         click.get_current_context().exit(1)
+
+
+@click.command()
+@click.argument("run", required=False)
+@click.option("-o", "--output", type=PATH, metavar="FILE.json", help="With none, the baseline is printed.")
+@with_farm()
+def baseline(farm: "Farm", run: str | None, output: Path | None) -> None:
+    """Write the figures of a run, by default the latest, as a file to commit.
+
+    `farm diff --against` that file then fails on a regression, with no need of a history.
+
+    \b
+    Example:
+      farm baseline nightly -o baseline.json
+    """
+    written = farm.baseline(run, output=output)
+    if output:
+        print_text(f"Wrote {len(written.results)} results to {output}.")
+    else:
+        click.echo(written.encode(), nl=False)
+    for each in written.results:
+        if each.status != "ok":
+            print_text(
+                f"It accepts that {each.model} has no build on {each.target} ({each.status}).", err=True
+            )
 
 
 def _show(comparison: Comparison) -> None:

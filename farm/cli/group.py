@@ -20,7 +20,8 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "Sweeps": {
         "sweep": ("sweep:sweep", "Run a manifest of models and targets."),
         "schedule": ("sweep:schedule", "Have the scheduler run a manifest."),
-        "diff": ("diff:diff", "Compare two runs or two artifacts."),
+        "diff": ("diff:diff", "Compare two runs, two artifacts, or a run and a baseline."),
+        "baseline": ("diff:baseline", "Write a run's figures as a file to commit."),
         "report": ("export:report", "Write an HTML page for a run or an artifact."),
     },
     "Results": {

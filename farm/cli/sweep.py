@@ -35,11 +35,12 @@ _SCHEDULE_COLUMNS = (
 
 @click.command()
 @click.argument("manifest", type=PATH)
+@click.option("--name", metavar="NAME", help="Store the run under this name, and not the manifest's.")
 @output_option
 @detach_option
 @format_options
 @with_farm(runs_jobs=True)
-def sweep(farm: "Farm", manifest: Path, output: Path, detach: bool, format: Format) -> None:
+def sweep(farm: "Farm", manifest: Path, name: str | None, output: Path, detach: bool, format: Format) -> None:
     """Build a manifest's models for its targets, as one stored run.
 
     Only what has changed since any earlier request is built again.
@@ -48,7 +49,7 @@ def sweep(farm: "Farm", manifest: Path, output: Path, detach: bool, format: Form
     Example:
       farm sweep zoo.toml
     """
-    results = farm.sweep(manifest, output=output, detach=detach)
+    results = farm.sweep(manifest, output=output, detach=detach, name=name)
     try:
         # Notes would bury a large table. They are in the JSON, and in `farm show`.
         brief = [replace(result, notes=()) for result in results]

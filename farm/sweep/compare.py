@@ -99,9 +99,13 @@ def compare(old: str, new: str, pairs: Sequence[Pair], threshold: float) -> Comp
         old,
         new,
         threshold,
-        tuple(sorted(filter(_differs, changes), key=_severity)),
+        worst_first(filter(_differs, changes)),
         tuple((change.model, change.target) for change in changes if not _differs(change)),
     )
+
+
+def worst_first(changes: Iterable[Change]) -> tuple[Change, ...]:
+    return tuple(sorted(changes, key=_severity))
 
 
 def _change(old: Entry | None, new: Entry | None, threshold: float) -> Change:

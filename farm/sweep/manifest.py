@@ -21,6 +21,8 @@ from farm.submission import Request, build_request
 from farm.sweep.cron import check_cron
 from farm.targets import BUILTIN_TARGETS, NamedTarget, Size, named_target, parse_size, vela_target
 
+LONGEST_NAME = 200  # of a run
+
 Names = Annotated[list[str], Meta(min_length=1)]
 Table = TypeVar("Table", bound=Struct)
 
@@ -47,7 +49,7 @@ _ONLY_IN_MODE = {"goal": "tune", "scheduler": "tune", "keep_input": "tune", "opt
 
 class _Document(_Settings, frozen=True, kw_only=True):
     models: Names
-    name: Annotated[str, Meta(min_length=1, max_length=200)] | None = None
+    name: Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)] | None = None
     schedule: str | None = None
     overrides: dict[str, dict[str, Any]] = {}
     custom_targets: dict[str, dict[str, Any]] = {}
