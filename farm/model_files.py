@@ -52,3 +52,8 @@ def _text(name: object) -> str:
 
 def _is_tflite(path: Path) -> bool:
     return path.suffix.lower() == ".tflite"
+
+
+def is_compiled(data: bytes) -> bool:
+    """Whether a file seems to hold command streams. Only a worker reads it to be sure."""
+    return data[4:8] == b"TFL3" and b"ethos-u" in data

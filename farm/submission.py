@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from farm.model_files import is_compiled
 from farm.spec.jobs import Call, sha256
 from farm.spec.options import BuildOptions, TuneOptions
 from farm.spec.request import Model, VerifyInputs
@@ -40,6 +41,8 @@ def build_request(model: Model, target: NamedTarget, options: BuildOptions | Tun
     """A build or a tune, as the options say. A board's SRAM is its default limit."""
     kind = "tune" if isinstance(options, TuneOptions) else "build"
     limited = replace(options, limits=target.limits(options.limits))
+    if isinstance(limited, TuneOptions) and limited != options and is_compiled(model.data):
+        limited = replace(limited, sram_is_default=True)
     return Request(kind, model, target.name, target.target, limited)
 
 

@@ -8,9 +8,9 @@ from typing import Literal
 import msgspec
 
 from farm.api.session import PathLike, Session
-from farm.model_files import read_models
+from farm.model_files import is_compiled, read_models
 from farm.records import Result
-from farm.spec.errors import UsageError
+from farm.spec.errors import NO_TARGET, UsageError
 from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
 from farm.spec.request import Model
 from farm.submission import Request, build_request
@@ -45,7 +45,7 @@ class Building(Session):
     def tune(
         self,
         models: Models,
-        targets: Targets,
+        targets: Targets | None = None,
         *,
         sram: Size | None = None,
         flash: Size | None = None,
@@ -59,9 +59,33 @@ class Building(Session):
         detach: bool = False,
         memory_mode: str | None = None,
     ) -> list[Result]:
-        """Search for the best build of each model for each target."""
+        """Search for the best build of each model for each target. A compiled file needs no target."""
         options = TuneOptions(_limits(sram, flash, reserve), goal, scheduler, keep_input, int_io, verify)
-        return self.run(_requests(models, targets, options, memory_mode), output=output, detach=detach)
+        if targets:
+            requests = _requests(models, targets, options, memory_mode)
+        else:
+            requests = self._for_own_targets(_models(models), _checked(options), memory_mode)
+        return self.run(requests, output=output, detach=detach)
+
+    def _for_own_targets(
+        self, models: list[Model], options: BuildOptions | TuneOptions, memory_mode: str | None
+    ) -> list[Request]:
+        """Each compiled file for the target that it names. One that cannot be read fails alone."""
+        if any(not model.error and not is_compiled(model.data) for model in models):
+            raise UsageError(NO_TARGET)
+        answers = self.run([Request("identify", model, "", None, TuneOptions()) for model in models])
+        requests = []
+        for model, answer in zip(models, answers, strict=True):
+            if answer.status != "ok":
+                requests.append(Request("tune", Model(model.name, b"", answer.error), "", None, options))
+            elif name := self._value(answer, str):
+                target = (
+                    named_target(name.partition("+")[0], memory_mode) if memory_mode else named_target(name)
+                )
+                requests.append(build_request(model, target, options))
+            else:
+                raise UsageError(NO_TARGET)
+        return requests
 
 
 def as_target(target: str | NamedTarget, memory_mode: str | None = None) -> NamedTarget:
@@ -75,13 +99,17 @@ def as_target(target: str | NamedTarget, memory_mode: str | None = None) -> Name
 def _requests(
     models: Models, targets: Targets, options: BuildOptions | TuneOptions, memory_mode: str | None
 ) -> list[Request]:
-    try:
-        options = msgspec.convert(msgspec.to_builtins(options), type(options))
-    except msgspec.ValidationError as error:
-        raise UsageError(f"An option is wrong: {error}.") from None
+    options = _checked(options)
     listed = [targets] if isinstance(targets, str | NamedTarget) else targets
     named = dict.fromkeys(as_target(target, memory_mode) for target in listed)
     return [build_request(model, target, options) for model in _models(models) for target in named]
+
+
+def _checked(options: BuildOptions | TuneOptions) -> BuildOptions | TuneOptions:
+    try:
+        return msgspec.convert(msgspec.to_builtins(options), type(options))
+    except msgspec.ValidationError as error:
+        raise UsageError(f"An option is wrong: {error}.") from None
 
 
 def _models(models: Models) -> list[Model]:

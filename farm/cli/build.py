@@ -21,7 +21,6 @@ int_io_option = click.option(
 )
 _request_options = options(
     click.argument("models", nargs=-1, required=True, type=PATH),
-    target_options,
     click.option("--sram", metavar="SIZE", help="Hard limit, such as 24KiB.  [default: a board's own]"),
     click.option("--flash", metavar="SIZE", help="Hard limit."),
     click.option("--reserve", metavar="SIZE", help="The runtime's part of --sram.  [default: an estimate]"),
@@ -76,6 +75,7 @@ def vela_options(command: Command) -> Command:
 
 
 @click.command()
+@target_options
 @_request_options
 @vela_options
 @with_farm(runs_jobs=True, warm_up="build")
@@ -93,6 +93,7 @@ def build(farm: "Farm", models: tuple[Path, ...], format: Format, **request: Any
 
 
 @click.command()
+@functools.partial(target_options, optional=True)
 @_request_options
 @click.option(
     "--goal",
@@ -113,6 +114,8 @@ def tune(farm: "Farm", models: tuple[Path, ...], format: Format, **request: Any)
 
     Vela's own builds are among the candidates. A schedule of ours is handed out only if it passes the hazard
     check and simulates bit for bit like Vela's.
+
+    A file that is already compiled needs no -t. It is rescheduled, and checked against itself alone.
 
     \b
     Example:

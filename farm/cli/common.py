@@ -12,7 +12,7 @@ import click
 from farm.cli.group import BROKER_HELP, DB_HELP
 from farm.cli.output import print_json
 from farm.cli.progress import ProgressDisplay
-from farm.spec.errors import ModelError
+from farm.spec.errors import NO_TARGET, ModelError
 from farm.targets import BUILTIN_TARGETS, NamedTarget, named_target, vela_target
 
 Command = Callable[..., Any]
@@ -125,8 +125,11 @@ ranking_options = options(
 )
 
 
-def target_options(command: Command) -> Command:
-    """Add -t and Vela's four flags, and pass the command the `targets` that they name."""
+def target_options(command: Command, optional: bool = False) -> Command:
+    """Add -t and Vela's four flags, and pass the command the `targets` that they name.
+
+    If they are `optional` and name no accelerator, it gets none, and the `memory_mode`.
+    """
 
     @options(
         click.option(
@@ -150,6 +153,8 @@ def target_options(command: Command) -> Command:
         flags = [
             arguments.pop(name) for name in ("accelerator_config", "config", "system_config", "memory_mode")
         ]
+        if optional and not names and not any(flags[:-1]):
+            return command(*args, targets=None, memory_mode=flags[-1], **arguments)
         return command(*args, targets=_targets(names, flags), **arguments)
 
     return run
@@ -162,5 +167,5 @@ def _targets(names: tuple[str, ...], vela_flags: list[Any]) -> list[NamedTarget]
     if not names and any(vela_flags):
         return [vela_target(*vela_flags)]
     if not names:
-        raise click.UsageError("Name a target, as in: -t ethos-u55-128. List them with: farm targets")
+        raise click.UsageError(NO_TARGET)
     return [named_target(name, memory_mode) for name in names]

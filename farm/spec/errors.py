@@ -1,5 +1,7 @@
 """Failures whose message is meant for the user, and is shown without a traceback."""
 
+NO_TARGET = "Name a target, as in: -t ethos-u55-128. List them with: farm targets"
+
 
 class FarmError(Exception):
     """The message names the cause and what to do about it."""

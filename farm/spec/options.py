@@ -43,3 +43,4 @@ class TuneOptions(Struct, frozen=True, omit_defaults=True):
     keep_input: bool = False
     int_io: bool = False
     verify: bool = False  # makes the reference check, which always runs, the thorough one
+    sram_is_default: bool = False  # `limits.sram` is a board's, so a compiled input's own needs bound it too

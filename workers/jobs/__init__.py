@@ -7,6 +7,7 @@ KINDS = {
     "build": "workers.jobs.build:run",
     "check": "workers.jobs.check:run",
     "export": "workers.jobs.export:run",
+    "identify": "workers.jobs.identify:run",
     "tune": "workers.jobs.tune:run",
     "lower": "workers.jobs.tune_stages:run_lower",
     "block-configs": "workers.jobs.tune_stages:run_block_configs",

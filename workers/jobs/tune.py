@@ -26,7 +26,6 @@ from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.checks import Checked
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.policy import Entry, tune
-from workers.pipeline.vela.options import STOCK_OPTIONS
 
 _LAYERS_PER_JOB = 24
 
@@ -56,7 +55,7 @@ class _SubJobs:
     def search(self) -> Sequence[Point] | Exception:
         """Vela's stock builds are always wanted, so they run beside the long stages."""
         job, layers = self._job, self.lowered.layers
-        default, *other_stock = map(self._call, STOCK_OPTIONS)
+        default, *other_stock = map(self._call, self.lowered.stock_options)
         signatures = [block_signature(layer, self._target) for layer in layers]
         known = job.once(
             f"records of {self._blob}",

@@ -13,7 +13,7 @@ from workers.pipeline.cascade.blocks import BlockRecord, tune_blocks
 from workers.pipeline.cascade.front import Front, Point, search_front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.weights import WeightProfiles
-from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, vela_candidate
+from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, stock_candidate
 from workers.pipeline.tune.checks import Checked, check_candidate
 from workers.pipeline.tune.lowering import Lowered, lower, program_of, weight_profiles
 from workers.pipeline.tune.shortlist import Order
@@ -117,8 +117,8 @@ def run_codegen(job: Job, args: CodegenArgs) -> Built:
 
 
 def run_vela(job: Job, args: VelaArgs) -> Built:
-    prepared = get_value(job, args.lowered, Lowered).prepared
-    candidate = vela_candidate(prepared, args.target, args.options, args.keep_input)
+    lowered = get_value(job, args.lowered, Lowered)
+    candidate = stock_candidate(lowered, args.target, args.options, args.keep_input)
     return _built(job, candidate) if args.stores else Built(None, candidate.score)
 
 

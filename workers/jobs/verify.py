@@ -5,15 +5,22 @@ from farm.spec.jobs import Failure, JobFailedError
 from farm.spec.request import VerifyArgs
 from farm.spec.verdict import Finding, Verdict
 from workers.jobs.context import Job
-from workers.pipeline.formats.images import read_image
+from workers.pipeline.formats.images import is_compiled, read_image
+from workers.pipeline.verify.original import verify_against_original
 from workers.pipeline.verify.verdict import verify
 
 
 def run(job: Job, args: VerifyArgs) -> Verdict:
     inputs, options = args.options, args.options.options
     samples = [(name, job.blob(blob)) for name, blob in inputs.samples]
+    image, source = read_image(job.blob(inputs.file)), job.blob(args.model)
     try:
-        verdict = verify(read_image(job.blob(inputs.file)), job.blob(args.model), options, samples)
+        if not is_compiled(source):
+            verdict = verify(image, source, options, samples)
+        elif samples:
+            raise UsageError("Sample inputs need a source model, and this one is already compiled.")
+        else:
+            verdict = verify_against_original(image, read_image(source), options.accelerator)
     except UsageError as error:  # the samples are at fault, and neither the model nor the file
         raise JobFailedError(Failure("usage", str(error))) from None
     ran_on = " ".join(blob for _, blob in inputs.samples) or f"{options.random_inputs} from {options.seed}"

@@ -43,6 +43,10 @@ class Container(Protocol):
     def flash_bytes(self) -> int:
         """The size of its commands and constants."""
 
+    @property
+    def copies_inputs(self) -> bool:
+        """Whether its runtime copies the caller's inputs into the arena, so that they may be overwritten."""
+
     def runtime_bytes(self) -> int:
         """What its runtime needs in the arena beside the tensors."""
 

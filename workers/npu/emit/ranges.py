@@ -1,9 +1,21 @@
 """The bounding address ranges that a command reads and writes."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from workers.npu.accelerators import BANK_SIZE, Accelerator
-from workers.npu.commands import BRICK, INDEX_SIZE, INTERNAL, Dma, DmaSide, FeatureMap, Kernel, Span, Storage
+from workers.npu.commands import (
+    BRICK,
+    INDEX_SIZE,
+    INTERNAL,
+    Command,
+    Dma,
+    DmaSide,
+    FeatureMap,
+    Kernel,
+    Span,
+    Storage,
+)
 
 
 class Ranges(NamedTuple):
@@ -31,6 +43,16 @@ def ranges_of(command: Kernel | Dma, accelerator: Accelerator) -> Ranges:
     if accelerator.tables_share_banks:
         writes.append(Span(INTERNAL, 0, accelerator.banks * BANK_SIZE))
     return Ranges(reads, writes)
+
+
+def addresses_region(commands: Iterable[Command], region: int) -> bool:
+    """Whether a stream writes to that region, as it must before it reads one that starts empty."""
+    return any(
+        each.destination.region == region
+        if isinstance(each, Dma)
+        else isinstance(each, Kernel) and (each.ofm.storage, each.ofm.region) == (Storage.MEMORY, region)
+        for each in commands
+    )
 
 
 def _dma_bounds(dma: Dma, side: DmaSide) -> Span:

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
-from workers.npu.commands import BRICK, FeatureMap
+from msgspec.structs import replace
+
+from workers.npu.accelerators import Shape
+from workers.npu.commands import BRICK, CONSTANTS, FeatureMap, Span
 from workers.npu.emit.ranges import bounds, channel_offset, runs_in_address_order
 from workers.npu.rounding import Numbers, round_up
 from workers.pipeline.ir.box import Box, Range
@@ -58,3 +61,15 @@ class Buffer(NamedTuple):
 
 def address_of(view: FeatureMap, row: Numbers, column: Numbers, channel: int) -> Numbers:
     return view.bases[0] + row * view.stride_y + column * view.stride_x + channel_offset(view, channel)
+
+
+def untiled(view: FeatureMap, shape: Shape, address: int) -> FeatureMap:
+    """A view with the same strides, all in one tile."""
+    height, width, _ = shape
+    return replace(view, bases=(address, 0, 0, 0), shape=shape, height0=height, height1=height, width0=width)
+
+
+def appended(constants: bytearray, data: bytes) -> Span:
+    """Add to the constants, at an aligned address."""
+    constants += bytes(-len(constants) % ALIGNMENT) + data
+    return Span(CONSTANTS, len(constants) - len(data), len(data))

@@ -1,7 +1,7 @@
 """A lifted network: its nodes in running order, and the tensors between them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from workers.npu.accelerators import Accelerator
 from workers.pipeline.ir.box import Box, Integers
 from workers.pipeline.ir.buffers import Buffer
-from workers.pipeline.ir.parts import Barrier, Node, Part
+from workers.pipeline.ir.parts import Barrier, Node, Part, Use
 
 
 class Alias(NamedTuple):
@@ -55,6 +55,15 @@ class Program:
                 changes[first] += buffer.size
                 changes[last + 1] -= buffer.size
         return changes.cumsum()[:-1]
+
+    def keeping(self, sizes: dict[int, int]) -> "Program":
+        """The program in which these tensors of the Image, by position and size, are needed to the end."""
+        *nodes, end = self.nodes
+        places = (
+            (self.aliases[position], size) for position, size in sizes.items() if position in self.aliases
+        )
+        kept = (Use(tensor, False, offset, offset + size) for (tensor, offset), size in places)
+        return replace(self, nodes=[*nodes, Barrier((*end.uses, *kept))])
 
     def parts(self) -> list[Part]:
         return [node for node in self.nodes if isinstance(node, Part)]

@@ -24,7 +24,6 @@ from workers.pipeline.vela.regor import RegorError, run_regor
 from workers.pipeline.vela.trial import Trial
 
 _WORD = 4
-_CPU_NOTE = "Cycles count the NPU's work alone: they leave out the {} on the CPU."
 
 
 class Prepared(Struct, frozen=True):
@@ -76,7 +75,7 @@ def prepared_of(
         refuse_if_float(draft.model)
         raise _nothing_on_npu(on_cpu)
     if on_cpu:
-        draft.notes.append(_CPU_NOTE.format("1 operator" if len(on_cpu) == 1 else f"{len(on_cpu)} operators"))
+        draft.notes.append(cpu_note(len(on_cpu)))
     return Prepared(
         trial.model_file,
         placements,
@@ -86,6 +85,11 @@ def prepared_of(
         tuple(draft.notes),
         repairs,
     )
+
+
+def cpu_note(count: int) -> str:
+    operators = "1 operator" if count == 1 else f"{count} operators"
+    return f"Cycles count the NPU's work alone: they leave out the {operators} on the CPU."
 
 
 def compile_prepared(prepared: Prepared, target: Target, vela: VelaOptions) -> VelaBuild:

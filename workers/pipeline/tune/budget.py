@@ -11,6 +11,7 @@ class Budget(NamedTuple):
     target: Target
     limits: Limits
     reserve: int
+    most: Footprint | None = None  # a compiled input's, whose arena and cache bound those of its tuned form
 
     def fast_bytes(self, flash_bytes: int) -> int | None:
         """For the arena or the dedicated cache, beside that many bytes of constants. None is unlimited."""
@@ -18,7 +19,19 @@ class Budget(NamedTuple):
         if self.limits.sram is not None and self.target.is_sram(self.target.cache_port):
             constants = flash_bytes if self.target.is_sram(self.target.const_port) else 0
             sizes.append(max(self.limits.sram - self.reserve - constants, 0))
+        if self.most:
+            sizes.append(
+                self.most.fast_scratch_bytes if self.target.has_dedicated_cache else self.most.arena_bytes
+            )
         return min((size for size in sizes if size is not None), default=None)
+
+    def is_no_larger(self, footprint: Footprint) -> bool:
+        most = self.most or footprint
+        return (
+            footprint.arena_bytes <= most.arena_bytes
+            and footprint.fast_scratch_bytes <= most.fast_scratch_bytes
+            and footprint.sram_bytes <= most.sram_bytes
+        )
 
     def memory(self, footprint: Footprint) -> int:
         """What `--goal sram` makes least."""

@@ -59,6 +59,28 @@ def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer,
     return Candidate(score, file, estimate.layers, lowered.build.notes, origins)
 
 
+def stock_candidate(lowered: Lowered, target: Target, options: VelaOptions, keep_input: bool) -> Candidate:
+    if lowered.original:
+        return original_candidate(lowered, target)
+    return vela_candidate(lowered.prepared, target, options, keep_input)
+
+
+def original_candidate(lowered: Lowered, target: Target) -> Candidate:
+    """The compiled file that the tune was given, byte for byte unless a hazard in it has to be mended."""
+    original, sources = lowered.original, lowered.build.kernel_sources()
+    assert original
+    file, mends = mend_streams(original.image) or (original.file, [])
+    image = read_image(file)
+    if original.origins:
+        sources = [sources[origin.kernel] for origin in original.origins]
+    estimate = estimate_image(
+        image, [KernelContext(each, 0, None) for each in sources], lowered.prepared, target
+    )
+    score = Score("vela", "original", image.footprint(target), estimate.cycles, estimate.cycles_range)
+    repairs = (Repair("stream"),) * bool(mends)
+    return Candidate(score, file, estimate.layers, tuple(mends), original.origins, repairs)
+
+
 def vela_candidate(
     prepared: Prepared, target: Target, options: VelaOptions, keep_input: bool = False
 ) -> Candidate:

@@ -2,12 +2,13 @@
 
 from msgspec import Struct
 
-from farm.spec.build import Checks
+from farm.spec.build import Check, Checks
 from farm.spec.target import Target
 from workers.pipeline.repair.judge import verdict_on
 from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.lowering import Lowered
-from workers.pipeline.verify.hazards import check_hazards, overwrites_input
+from workers.pipeline.verify.hazards import check_hazards, overwrites_input, overwritten_inputs
+from workers.pipeline.verify.original import NO_SOURCE
 from workers.pipeline.verify.schedule import check_schedule
 
 
@@ -19,6 +20,8 @@ class Checked(Struct, frozen=True):
 def check_candidate(
     candidate: Candidate, lowered: Lowered, target: Target, source: bytes, keep_input: bool, thorough: bool
 ) -> Checked:
+    if lowered.original:
+        return _check_against_original(candidate, lowered, target, keep_input)
     verdict = verdict_on(candidate.image, source, target, thorough)
     hazards = (
         check_hazards(candidate.image, target.accelerator, keep_input) if keep_input else verdict.hazards
@@ -26,6 +29,25 @@ def check_candidate(
     schedule = check_schedule(lowered.build.image, candidate.image, candidate.origins)
     may_overwrite = hazards.result != "pass" or (not keep_input and overwrites_input(candidate.image))
     return Checked(Checks(hazards, schedule, verdict.reference), may_overwrite)
+
+
+def _check_against_original(
+    candidate: Candidate, lowered: Lowered, target: Target, keep_input: bool
+) -> Checked:
+    """The lowering was shown to equal the original when it was made."""
+    image, original = candidate.image, lowered.original
+    assert original
+    hazards = check_hazards(image, target.accelerator, keep_input)
+    overwritten = overwritten_inputs(image) if hazards.result == "pass" else None
+    if overwritten and not overwritten.isdisjoint(original.kept_inputs):
+        hazards = Check("fail", "It overwrites an input that the original file leaves intact.")
+    if candidate.file == original.file:
+        schedule = Check("skipped", "it is the original file")
+    else:
+        absent = original.added if candidate.score.scheduled_by == "vela" else ()
+        schedule = check_schedule(lowered.build.image, image, candidate.origins, absent)
+    may_overwrite = overwritten != set() and not image.container.copies_inputs
+    return Checked(Checks(hazards, schedule, NO_SOURCE), may_overwrite)
 
 
 def objection(checks: Checks, score: Score) -> str | None:

@@ -10,7 +10,7 @@ from farm.spec.target import Target
 from workers.pipeline.cascade.blocks import tune_blocks
 from workers.pipeline.cascade.front import Front, Point, search_front
 from workers.pipeline.cascade.pricing import Pricer
-from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, vela_candidate
+from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, stock_candidate
 from workers.pipeline.tune.checks import Checked, check_candidate
 from workers.pipeline.tune.lowering import lower, program_of, weight_profiles
 from workers.pipeline.tune.policy import Entry, tune
@@ -51,7 +51,7 @@ class InProcess:
     def candidate(self, entry: Entry) -> Candidate:
         if entry not in self._candidates:
             self._candidates[entry] = (
-                vela_candidate(self.lowered.prepared, self._target, entry, self._options.keep_input)
+                stock_candidate(self.lowered, self._target, entry, self._options.keep_input)
                 if isinstance(entry, VelaOptions)
                 else farm_candidate(self.lowered, self.front, entry, self.pricer, self._target)
             )

@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from farm.spec.errors import ModelError
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.npu.commands import ARENA
@@ -12,6 +13,7 @@ from workers.npu.weights.codec import WeightReader
 from workers.npu.workload import Workload
 from workers.pipeline.cascade.blocks import signature_of
 from workers.pipeline.cascade.weights import WeightEncoder, WeightProfiles
+from workers.pipeline.formats.images import is_compiled
 from workers.pipeline.ir.in_place import merged_in_place
 from workers.pipeline.ir.lift import lift
 from workers.pipeline.ir.lift_commands import CannotLiftError
@@ -19,8 +21,9 @@ from workers.pipeline.ir.order import reordered
 from workers.pipeline.ir.program import Program
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
 from workers.pipeline.repair.settle import settle
+from workers.pipeline.tune.compiled import Original, recover
 from workers.pipeline.tune.system import system_of
-from workers.pipeline.vela.options import LOWERING
+from workers.pipeline.vela.options import LOWERING, STOCK_OPTIONS
 
 
 class Lowered(Struct, frozen=True):
@@ -28,6 +31,12 @@ class Lowered(Struct, frozen=True):
     build: VelaBuild
     layers: tuple[Workload, ...]  # the signatures that need block-config records
     refusal: str | None  # why we cannot schedule it ourselves
+    original: Original | None = None  # where the input is itself compiled
+
+    @property
+    def stock_options(self) -> tuple[VelaOptions, ...]:
+        """Vela's builds that always compete. The default one stands for a compiled input."""
+        return (VelaOptions(),) if self.original else tuple(STOCK_OPTIONS)
 
     @property
     def constant_bytes(self) -> int:
@@ -40,6 +49,12 @@ def lower(
     model: bytes, target: Target, int_io: bool = False, repair_under: VelaOptions | None = None
 ) -> Lowered:
     """Faults are searched for in the lowering, or else, thoroughly, in the build with `repair_under`."""
+    if is_compiled(model):
+        if int_io:
+            raise ModelError("--int-io needs the source model, and this file is already compiled.")
+        original, prepared, build, refusal = recover(model, target)
+        lowered = Lowered(prepared, build, (), refusal) if refusal else _lowered(prepared, build, target)
+        return replace(lowered, original=original)
     # U85's fast weight format can be half as large again, which is not worth it where weights take SRAM.
     larger_formats = ("FWD",) if target.is_sram(target.const_port) else ()
     options = replace(LOWERING, disabled_features=LOWERING.disabled_features + larger_formats)
@@ -48,6 +63,10 @@ def lower(
     else:
         prepared = settle(model, target, repair_under, int_io, thorough=True).prepared
         build = compile_prepared(prepared, target, options)
+    return _lowered(prepared, build, target)
+
+
+def _lowered(prepared: Prepared, build: VelaBuild, target: Target) -> Lowered:
     try:
         program, system = _lifted(build), system_of(target)
     except (CannotLiftError, NpuError) as error:
@@ -57,10 +76,15 @@ def lower(
 
 
 def program_of(lowered: Lowered, system: System, keep_input: bool) -> Program:
+    program = _lifted(lowered.build, keep_input)
+    if lowered.original:
+        model = lowered.build.image.model
+        kept = {model.main.inputs[position] for position in lowered.original.kept_inputs}
+        program = program.keeping(
+            {at: each.nbytes for at, each in enumerate(model.tensors()) if each in kept}
+        )
     # With a dedicated cache, sharing bytes with an input or an output would pull a tensor out of it.
-    return merged_in_place(
-        reordered(_lifted(lowered.build, keep_input)), merge_pinned=system.fast_region == ARENA
-    )
+    return merged_in_place(reordered(program), merge_pinned=system.fast_region == ARENA)
 
 
 def weight_profiles(lowered: Lowered, system: System) -> WeightProfiles:

@@ -18,7 +18,7 @@ from workers.pipeline.tune.limits import no_fit, reserve_bytes, shortfall
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.selection import front_of, ranking, why_vela_won
 from workers.pipeline.tune.shortlist import Order, orders, vela_options
-from workers.pipeline.vela.options import STOCK_OPTIONS
+from workers.pipeline.verify.original import NO_SOURCE
 
 Entry = VelaOptions | Order  # how one candidate is made: by Vela, or from our proposals
 
@@ -58,6 +58,8 @@ class _Contest:
         self._stages, self._target, self._options = stages, target, options
         lowered, limits = stages.lowered, options.limits
         self._budget = Budget(target, limits, reserve_bytes(lowered.build.image, target, limits))
+        if lowered.original and (limits.sram is None or options.sram_is_default):
+            self._budget = self._budget._replace(most=lowered.original.image.footprint(target))
         self._why_not_ours = (
             "--scheduler vela asks for it" if options.scheduler == "vela" else lowered.refusal
         )
@@ -70,7 +72,8 @@ class _Contest:
         ranked = [entries[index] for index in ranking([*scores.values()], budget, self._options.goal)]
         if not ranked:
             nearest = min(
-                scores, key=lambda each: shortfall(scores[each].footprint, budget.reserve, budget.limits)
+                (entry for entry, score in scores.items() if budget.is_no_larger(score.footprint)),
+                key=lambda each: shortfall(scores[each].footprint, budget.reserve, budget.limits),
             )
             candidate = self._stages.candidate(nearest)
             raise no_fit(candidate.image, candidate.layers, self._target, budget.limits)
@@ -86,16 +89,19 @@ class _Contest:
     def _candidates(self) -> dict[Entry, Score]:
         ours = self._our_orders()
         outcomes: dict[Entry, Score | Exception]
-        outcomes = dict(zip(STOCK_OPTIONS, self._stages.scores(STOCK_OPTIONS), strict=True))
+        stock = self._stages.lowered.stock_options
+        outcomes = dict(zip(stock, self._stages.scores(stock), strict=True))
         default = outcomes[VelaOptions()]
         footprint = (default if isinstance(default, Score) else self._stages.lowered.build).footprint
-        others: list[Entry] = [*vela_options(self._budget, footprint, bool(self._why_not_ours)), *ours]
+        others: list[Entry] = [*ours]
+        if not self._stages.lowered.original:
+            others[:0] = vela_options(self._budget, footprint, bool(self._why_not_ours))
         outcomes |= zip(others, self._stages.scores(others), strict=True)
         for order in ours:
             if isinstance(failure := outcomes[order], Exception):
                 self._note_failure(failure)
         scores = {entry: outcome for entry, outcome in outcomes.items() if isinstance(outcome, Score)}
-        if isinstance(default, Exception) and not scores:
+        if isinstance(default, Exception) and (self._stages.lowered.original or not scores):
             raise default
         return scores
 
@@ -119,6 +125,8 @@ class _Contest:
             ours = [each for each in scores if each.scheduled_by == "farm"]
             why = self._why_not_ours or why_vela_won(score, ours, self._budget, self._options.goal)
             self._notes.append(f"Vela's schedule ({score.label}) is kept: {why}.")
+        if self._stages.lowered.original:
+            self._notes.append(NO_SOURCE.reason)
         facts = BuildFacts(
             footprint=score.footprint,
             reserve_bytes=self._budget.reserve,

@@ -15,7 +15,9 @@ LEAST_GAIN = 0.02  # a smaller gain in cycles is within the cost model's own unc
 def ranking(scores: Sequence[Score], budget: Budget, goal: Goal) -> list[int]:
     """The positions of those that fit, best first. All run the same operators on the CPU."""
     fitting = [
-        index for index, score in enumerate(scores) if fits(score.footprint, budget.reserve, budget.limits)
+        index
+        for index, score in enumerate(scores)
+        if fits(score.footprint, budget.reserve, budget.limits) and budget.is_no_larger(score.footprint)
     ]
 
     def merit(index: int) -> tuple[int, int, int]:

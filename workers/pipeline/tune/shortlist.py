@@ -60,9 +60,9 @@ def orders(
             nearest.append(min(points, key=lambda point: point.kernels))
         found = [Order((point.proposal,), (point.fast_bytes,)) for point in nearest]
     streams_in_sram = budget.target.is_sram(budget.target.const_port)
-    if goal == "cycles" and budget.limits.sram is not None and streams_in_sram:
+    if goal == "cycles" and (budget.limits.sram is not None or budget.most) and streams_in_sram:
         # They count towards the limit, and all of those above may come out too long.
-        found += orders(points, budget._replace(limits=Limits()), "sram", constant_bytes, options)
+        found += orders(points, budget._replace(limits=Limits(), most=None), "sram", constant_bytes, options)
     return list(dict.fromkeys(found))
 
 
@@ -73,7 +73,11 @@ def _orders(
     fitting = [
         point
         for point in points
-        if _within(point.least_fast_bytes, room[point]) and _within(flash[point], budget.limits.flash)
+        if _within(point.least_fast_bytes, room[point])
+        and _within(flash[point], budget.limits.flash)
+        and not (
+            budget.most and budget.target.has_dedicated_cache and point.arena_bytes > budget.most.arena_bytes
+        )
     ]
     if not fitting:
         return []

@@ -19,7 +19,7 @@ _Attempt = tuple[VelaOptions, VelaBuild]
 
 def squeeze(prepared: Prepared, vela: VelaOptions, first: VelaBuild, budget: Budget) -> _Attempt:
     """`first` is the build with the options `vela`, and is over a limit. Raises `NoFitError` if all are."""
-    target, limits, reserve = budget
+    target, limits, reserve = budget.target, budget.limits, budget.reserve
     search = VelaSearch(target, vela, first.footprint)
 
     def attempts(*options: VelaOptions) -> Iterator[_Attempt]:

@@ -35,16 +35,21 @@ def check_hazards(image: Image, accelerator: str | None = None, keep_input: bool
 
 
 def overwrites_input(image: Image) -> bool:
-    """Whether an invocation changes the bytes of any of the model's inputs."""
-    graph, offsets = image.model.main, Arena(image).offsets
+    return bool(overwritten_inputs(image))
+
+
+def overwritten_inputs(image: Image) -> set[int]:
+    """The positions of the model's inputs whose bytes an invocation changes."""
+    graph, offsets, found = image.model.main, Arena(image).offsets, set()
     for operator in graph.operators:
         if stream := image.streams.get(operator):
-            inputs = _places(graph.inputs, offsets, offsets.get(stream.scratch, 0))
-            if overlap(stream_writes(stream.commands), inputs):
-                return True
-        elif overlap(_places(_stored_outputs(operator, offsets), offsets), _places(graph.inputs, offsets)):
-            return True
-    return False
+            writes, origin = stream_writes(stream.commands), offsets.get(stream.scratch, 0)
+        else:
+            writes, origin = _places(_stored_outputs(operator, offsets), offsets), 0
+        found |= {
+            n for n, each in enumerate(graph.inputs) if overlap(writes, _places([each], offsets, origin))
+        }
+    return found
 
 
 def _file_hazards(image: Image, accelerator: str | None, keep_input: bool) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -34,16 +34,43 @@ class _DiffersError(Exception):
     """The message says where."""
 
 
-def check_schedule(lowering: Image, image: Image, origins: Sequence[Origin] | None = None) -> Check:
-    """`origins` has an entry for each kernel of `image`. Without it, kernels are known by their values."""
+def check_schedule(
+    lowering: Image,
+    image: Image,
+    origins: Sequence[Origin | None] | None = None,
+    absent: Collection[int] = (),
+) -> Check:
+    """`origins` has an entry for each kernel of `image`. Without it, kernels are known by their values.
+
+    A kernel with no origin, and one of the lowering's that is `absent`, are judged only by what reads them.
+    """
+    hints = Hints()
+    return _check(
+        lowering,
+        image,
+        lambda trace, device: (
+            _ByValue(trace, device, hints) if origins is None else _ByOrigin(trace, device, origins, absent)
+        ),
+    )
+
+
+def check_boundaries(original: Image, image: Image) -> Check:
+    """Compare only the outputs, the state and what the CPU reads, for two files of which neither is whole."""
+    count = len(original.kernels)
+    unknown = [None] * len(image.kernels)
+    check = _check(original, image, lambda trace, device: _ByOrigin(trace, device, unknown, range(count)))
+    return Check(check.result, check.reason.replace("Vela's lowering", "the original file"))
+
+
+def _check(lowering: Image, image: Image, follower: Callable[["_Trace", Device], "_Follower"]) -> Check:
     try:
         traces = _traces(lowering)
     except (NpuError, ModelError) as error:
         return Check("skipped", f"Vela's lowering cannot be simulated. {check_from_error(error).reason}")
     try:
-        device, hints = Rehearsal(image), Hints()
+        device = Rehearsal(image)
         for trace in traces:
-            watcher = _ByValue(trace, device, hints) if origins is None else _ByOrigin(trace, device, origins)
+            watcher = follower(trace, device)
             boundary = device.rehearse(watcher)
             watcher.check_coverage()
             _compare_boundaries(trace.boundary, boundary)
@@ -125,17 +152,21 @@ class _Follower(Watcher, ABC):
 
 
 class _ByOrigin(_Follower):
-    def __init__(self, trace: _Trace, device: Device, origins: Sequence[Origin]) -> None:
+    def __init__(
+        self, trace: _Trace, device: Device, origins: Sequence[Origin | None], absent: Collection[int]
+    ) -> None:
         super().__init__(trace, device)
         if len(origins) != (kernels := len(device.image.kernels)):
             raise _DiffersError(f"it has {kernels:,} kernels, and origins for {len(origins):,}")
-        self._origins = origins
+        self._origins, self._absent = origins, set(absent)
         self._covered = {
             number: np.zeros(values.shape[::2], bool) for number, values in trace.outputs.items()
         }
 
-    def _match(self, number: int, values: Array) -> list[Origin]:
-        origin = Origin(*self._origins[number])
+    def _match(self, number: int, values: Array) -> list[Origin] | None:
+        if (given := self._origins[number]) is None:
+            return None
+        origin = Origin(*given)
         rows = slice(origin.row, origin.row + values.shape[0])
         channels = slice(origin.channel, origin.channel + values.shape[2])
         expected = self._trace.outputs.get(origin.kernel)
@@ -145,7 +176,7 @@ class _ByOrigin(_Follower):
         return [origin]
 
     def _is_covered(self, number: int) -> bool:
-        return bool(self._covered[number].all())
+        return number in self._absent or bool(self._covered[number].all())
 
 
 class _ByValue(_Follower):

@@ -5,6 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from farm.spec.errors import ModelError
+from workers.npu.commands import CACHE
+from workers.npu.decode import decode
+from workers.npu.emit.ranges import addresses_region
+from workers.npu.errors import NpuError
 from workers.npu.payload import Payload, unpack_payload
 from workers.pipeline.graph.model import Model, Operator, Tensor
 
@@ -35,7 +39,14 @@ class NpuOperator:
 
     @property
     def has_cache(self) -> bool:
-        return self.fast_scratch is not self.scratch
+        """Vela's Python core gives a second tensor, as large as the scratch, even where it is that memory."""
+        if self.fast_scratch is self.scratch or self.fast_scratch.shape != self.scratch.shape:
+            return self.fast_scratch is not self.scratch
+        try:
+            payload = self.driver_payload
+            return addresses_region(decode(payload.commands, payload.accelerator), CACHE)
+        except NpuError:
+            return True  # the hazard check reports a stream that cannot be decoded
 
     @property
     def driver_payload(self) -> Payload:

@@ -19,6 +19,8 @@ def image_of(model: Model, file: bytes) -> Image:
 
 
 class TfliteContainer:
+    copies_inputs = False
+
     def __init__(self, model: Model, file: bytes) -> None:
         self.model = model
         self._file = file
@@ -34,12 +36,13 @@ class TfliteContainer:
         """The operands that only carry a stream and its memories leave the graph."""
         steps = {npu.operator: replace(npu.operator, inputs=npu.inputs) for npu in self._operators}
         carriers = {tensor for npu in self._operators for tensor in npu.operator.inputs[:4]}
+        dedicated = caches(self.model)
         streams = {
             steps[npu.operator]: Stream(
                 npu.payload.data or b"",
                 npu.constants.data or b"",
                 npu.scratch,
-                npu.fast_scratch if npu.has_cache else None,
+                npu.fast_scratch if npu.fast_scratch in dedicated else None,
             )
             for npu in self._operators
         }
@@ -47,7 +50,7 @@ class TfliteContainer:
             _edited(graph, steps, [each for each in graph.tensors if each not in carriers])
             for graph in self.model.subgraphs
         ]
-        outside = caches(self.model)
+        outside = {npu.fast_scratch for npu in self._operators} - {npu.scratch for npu in self._operators}
         offsets = {
             each: at for each, at in self._plan.items() if each not in outside and not each.is_constant
         }
@@ -78,10 +81,10 @@ class TfliteContainer:
         for npu, stream in zip(self._operators, image.streams.values(), strict=True):
             carriers[npu.payload] = _filled(npu.payload, stream.driver_data)
             carriers[npu.constants] = _filled(npu.constants, stream.constants)
-            carriers[npu.fast_scratch] = stream.cache or stream.scratch
             carriers[npu.scratch] = stream.scratch
-            if stream.cache:
-                offsets[stream.cache] = 0
+            if npu.fast_scratch is not npu.scratch:
+                twin = replace(npu.fast_scratch, shape=stream.scratch.shape)
+                offsets[carriers.setdefault(npu.fast_scratch, stream.cache or twin)] = 0
 
         def swapped(tensors: list[Tensor]) -> list[Tensor]:
             return [carriers.get(tensor, tensor) for tensor in tensors]

@@ -98,7 +98,7 @@ def _check_not_compiled(model: Model) -> None:
         if is_npu(operator):
             raise ModelError(
                 "The model is already compiled by Vela. Build the .tflite file that it was compiled from, "
-                "or check this one with `farm verify`."
+                "reschedule this one with `farm tune`, or check it with `farm verify`."
             )
         if operator.custom_code == "edgetpu-custom-op":
             raise ModelError(

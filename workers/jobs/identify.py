@@ -1,0 +1,22 @@
+"""Name the built-in target that a compiled file was made for."""
+
+from msgspec import Struct
+
+from farm.spec.errors import ModelError
+from workers.jobs.context import Job
+from workers.npu.errors import NpuError
+from workers.pipeline.formats.images import is_compiled, read_image
+from workers.pipeline.tune.compiled import target_name_of
+
+
+class IdentifyArgs(Struct, frozen=True):
+    model: str
+
+
+def run(job: Job, args: IdentifyArgs) -> str:
+    """Empty for a source model."""
+    file = job.blob(args.model)
+    try:
+        return target_name_of(read_image(file)) if is_compiled(file) else ""
+    except NpuError as error:
+        raise ModelError(f"The compiled file's command stream cannot be read: {error}.") from None

@@ -1,0 +1,145 @@
+"""An Image with any schedule to a lowering, which `lift` takes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+
+from workers.npu.accelerators import Accelerator, Shape
+from workers.npu.commands import ARENA, CONSTANTS, INTERNAL, Dma, DmaSide, FeatureMap, Kernel
+from workers.npu.emit.ranges import bounds, ranges_of
+from workers.npu.families import family_of
+from workers.npu.payload import pack_payload
+from workers.npu.rounding import round_up
+from workers.pipeline.graph.model import Operator, Tensor
+from workers.pipeline.image import Image, Stream
+from workers.pipeline.ir.buffers import ALIGNMENT, untiled
+from workers.pipeline.ir.lift_commands import CannotLiftError
+from workers.pipeline.ir.parts import views_of, with_dma_operands, with_views
+from workers.pipeline.ir.unschedule.kernels import SliceJoiner, unchained
+from workers.pipeline.ir.unschedule.merge import merged
+from workers.pipeline.ir.unschedule.pieces import CONSTANT_PIECE, Piece, Place
+from workers.pipeline.ir.unschedule.trace import trace
+from workers.pipeline.ir.unschedule.work import Work
+
+
+class Unscheduled(NamedTuple):
+    image: Image
+    extents: list[tuple[int, int]]  # where each tensor starts and ends in the arena
+    origins: list[tuple[int, int, int]]  # for each kernel of the original: a kernel here, a row and a channel
+    added: list[int]  # the kernels that copy tiles together, which the original has no part of
+
+
+def unschedule(image: Image) -> Unscheduled:
+    """Raises `CannotLiftError` or `NpuError`. Trust the result only after the schedule check."""
+    accelerator = next(iter(image.streams.values())).payload.accelerator
+    traced = trace(image)
+    layers = {
+        operator: [each for layer in merged(works) for each in unchained(layer)]
+        for operator, works in traced.works.items()
+    }
+    works = [work for each in layers.values() for work in each]
+    scratches = {stream.scratch for stream in image.streams.values()}
+    places = {
+        tensor: traced.places.get(tensor) or Place(Piece(0, 0, 0), 0)
+        for tensor in image.offsets
+        if tensor not in scratches
+    }
+    layout, joiner = _Layout(works, places, accelerator), SliceJoiner(traced.constants, accelerator)
+    commands = {
+        operator: [each for work in own for each in _commands(work, layout, joiner)]
+        for operator, own in layers.items()
+    }
+    offsets = {tensor: layout.locate(place)[1] for tensor, place in places.items()}
+    lowering = with_commands(image, commands, bytes(traced.constants), offsets, layout.size)
+    kernels = [work for work in works if work.kernels]
+    origins = {
+        each.number: (n, each.row, each.channel) for n, work in enumerate(kernels) for each in work.members
+    }
+    added = [number for number, work in enumerate(kernels) if not work.members]
+    return Unscheduled(lowering, layout.extents, [origins[n] for n in range(len(origins))], added)
+
+
+def with_commands(
+    image: Image,
+    commands: dict[Operator, list[Kernel | Dma]],
+    constants: bytes,
+    offsets: dict[Tensor, int],
+    arena_bytes: int,
+) -> Image:
+    """The Image with other streams, which share those constants and see all of the arena."""
+    scratches = {each.scratch: replace(each.scratch, shape=(arena_bytes,)) for each in image.streams.values()}
+    streams = {}
+    for operator, stream in image.streams.items():
+        try:
+            words = family_of(stream.payload.accelerator).emit(commands[operator])
+        except ValueError as error:
+            raise CannotLiftError(f"one of its layers cannot run whole: {error}") from None
+        payload = pack_payload(msgspec.structs.replace(stream.payload, commands=words))
+        streams[operator] = Stream(payload, constants, scratches[stream.scratch], stream.cache)
+    return replace(image, streams=streams, offsets=offsets | dict.fromkeys(scratches.values(), 0))
+
+
+class _Layout:
+    """The tensors end to end, each aligned as it was."""
+
+    def __init__(self, works: list[Work], places: dict[Tensor, Place], accelerator: Accelerator) -> None:
+        self._spans: dict[Piece, tuple[int, int]] = {}
+        self._pitches: dict[Piece, int] = {}
+        for tensor, place in places.items():
+            self._cover(place, 0, max(tensor.nbytes, 1))
+        for work in works:
+            operands = [*work.inputs, *filter(None, [work.output])]
+            if work.dma:
+                at_zero = with_dma_operands(work.dma, [(ARENA, 0)] * len(operands))
+                reads, writes = ranges_of(at_zero, accelerator)
+                for place, span in zip(operands, reads + writes, strict=True):
+                    self._cover(place, span.address, span.end)
+                continue
+            for place, view in zip(operands, views_of(work.kernels), strict=False):
+                span = bounds(untiled(view, view.shape, 0))
+                self._cover(place, span.address, span.end)
+                if view.bricked:
+                    self._pitches[place.root().piece] = view.stride_y
+        self._spans.pop(CONSTANT_PIECE, None)
+        self._bases: dict[Piece, int] = {}
+        self.extents: list[tuple[int, int]] = []
+        self.size = 0
+        for piece, (start, stop) in self._spans.items():
+            start -= (piece.address + start) % ALIGNMENT
+            length = round_up(stop - start, 1 if piece.exposed else max(self._pitches.get(piece, 1), 1))
+            self._bases[piece] = self.size - start
+            self.extents.append((self.size, self.size + length))
+            self.size += round_up(length, ALIGNMENT)
+
+    def locate(self, place: Place) -> tuple[int, int]:
+        """Its region and address."""
+        piece, offset = place.root()
+        return (CONSTANTS, offset) if piece is CONSTANT_PIECE else (ARENA, self._bases[piece] + offset)
+
+    def view(self, view: FeatureMap, place: Place) -> FeatureMap:
+        region, address = self.locate(place)
+        return msgspec.structs.replace(untiled(view, view.shape, address), region=region)
+
+    def _cover(self, place: Place, start: int, stop: int) -> None:
+        piece, offset = place.root()
+        low, high = self._spans.get(piece, (offset + start, offset + stop))
+        self._spans[piece] = min(low, offset + start), max(high, offset + stop)
+
+
+def _commands(work: Work, layout: _Layout, joiner: SliceJoiner) -> Iterator[Kernel | Dma]:
+    if work.dma:
+        assert work.output
+        yield with_dma_operands(work.dma, [layout.locate(place) for place in (*work.inputs, work.output)])
+        return
+    (kernel,), (table,) = work.kernels, work.tables
+    if table and kernel.table:
+        yield Dma(0, DmaSide(CONSTANTS, table.address), DmaSide(INTERNAL, kernel.table.address), table.length)
+    views = [layout.view(*each) for each in zip(kernel.inputs, work.inputs, strict=True)]
+    output = layout.view(kernel.ofm, work.output) if work.output else kernel.ofm
+    kernel = joiner.whole(with_views([kernel], [*views, output])[0], work.slices)
+    if kernel.shram and kernel.shape.height > 1 == work.slices[0].kernel.shape.height:
+        # A stripe of one row needs fewer accumulators, so its block may not fit the whole layer.
+        kernel = msgspec.structs.replace(kernel, block=Shape(*kernel.micro_block[:2], kernel.block.depth))
+    yield msgspec.structs.replace(kernel, blockdep=0)

@@ -1,0 +1,91 @@
+"""The kernels of a merged layer, each on its own: with one set of weights, and chained to nothing."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from workers.npu.accelerators import Accelerator, Shape
+from workers.npu.commands import BRICK, CONSTANTS, FeatureMap, Kernel, Span, Storage
+from workers.npu.rounding import round_up
+from workers.npu.weights.codec import WeightReader, encode_scale_streams, encode_weight_streams
+from workers.npu.weights.order import WeightLayout
+from workers.npu.weights.scales import Scales
+from workers.npu.workload import SPLIT_DEPTH
+from workers.pipeline.ir.buffers import appended
+from workers.pipeline.ir.unschedule.pieces import Piece, Place
+from workers.pipeline.ir.unschedule.work import Slice, Work
+
+
+class SliceJoiner:
+    """Encodes the weights and scales of several slices as one, and adds them to the constants."""
+
+    def __init__(self, constants: bytearray, accelerator: Accelerator) -> None:
+        self._constants, self._accelerator = constants, accelerator
+        self._regions = {CONSTANTS: np.frombuffer(bytes(constants), np.uint8)}
+        self._reader = WeightReader(accelerator)
+        self._spans: dict[bytes, Span] = {}  # layers that shared their weights still do
+
+    def whole(self, kernel: Kernel, slices: list[Slice]) -> Kernel:
+        if len(slices) == 1:
+            return replace(kernel, weights=slices[0].weights, scales=slices[0].scales)
+        parts = [replace(each.kernel, weights=each.weights, scales=each.scales) for each in slices]
+        weights = np.concatenate([self._reader.weights(each, self._regions) for each in parts])
+        scales = (self._reader.scales(each, self._regions) for each in parts)
+        joined = Scales(*map(np.concatenate, zip(*scales, strict=True)))
+        deepest = max(parts, key=lambda each: each.shape.depth)
+        block = deepest.block
+        if block.depth % SPLIT_DEPTH:  # which only a block of all the channels may
+            block = Shape(*deepest.micro_block[:2], max(SPLIT_DEPTH, deepest.micro_block.depth))
+        is_fast = kernel.weight_format.fast and int(weights.max()) - int(weights.min()) < 256
+        weight_format = replace(kernel.weight_format, fast=is_fast)
+        kernel = replace(kernel, block=block, micro_block=deepest.micro_block, weight_format=weight_format)
+        return replace(
+            kernel,
+            weights=self._stored(encode_weight_streams(weights, WeightLayout.of(kernel, self._accelerator))),
+            scales=self._stored(encode_scale_streams(joined, kernel, self._accelerator)),
+        )
+
+    def _stored(self, streams: list[bytes]) -> tuple[Span, ...]:
+        for stream in streams:
+            if stream not in self._spans:
+                self._spans[stream] = appended(self._constants, stream)
+        return tuple(self._spans[stream] for stream in streams)
+
+
+def unchained(work: Work) -> Iterator[Work]:
+    """A Work for each kernel of a chain, with a new tensor for what one passes to the next."""
+    if len(work.kernels) < 2:
+        yield work
+        return
+    pending = iter(work.inputs)
+    passed: dict[int, tuple[Place, FeatureMap]] = {}  # by the number of the chaining buffer
+    for link, kernel in enumerate(work.kernels):
+        places, views = [], {}
+        for name in ("ifm", "ifm2"):
+            view = getattr(kernel, name)
+            if view and view.storage is Storage.MEMORY:
+                places.append(next(pending))
+            elif view and view.storage is Storage.CHAINED:
+                place, written = passed[view.region]
+                places.append(place)
+                views[name] = _laid_like(view, written)
+        output = work.output
+        if kernel.ofm.storage is Storage.CHAINED:
+            views["ofm"] = stored = _laid_like(kernel.ofm, kernel.ofm)
+            output = Place(Piece(0, 0, stored.shape.height * stored.stride_y), 0)
+            passed[kernel.ofm.region] = output, stored
+        kernel = replace(kernel, **views)
+        members = [each for each in work.members if each.link == link]
+        slices = [Slice(kernel, (), ())] if link else work.slices
+        yield Work([kernel], places, output, set(), (work.tables[link],), slices, members)
+
+
+def _laid_like(view: FeatureMap, tensor: FeatureMap) -> FeatureMap:
+    """The view in memory, over an NHCWB16 tensor of that one's shape."""
+    _, width, depth = tensor.shape
+    pixel = BRICK * view.element_size
+    pitch = width * round_up(depth, BRICK) * view.element_size
+    return replace(
+        view, storage=Storage.MEMORY, bricked=True, stride_y=pitch, stride_x=pixel, stride_c=width * pixel
+    )
