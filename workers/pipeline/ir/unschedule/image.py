@@ -17,9 +17,9 @@ from workers.pipeline.image import Image, Stream
 from workers.pipeline.ir.buffers import ALIGNMENT, untiled
 from workers.pipeline.ir.lift_commands import CannotLiftError
 from workers.pipeline.ir.parts import views_of, with_dma_operands, with_views
+from workers.pipeline.ir.unschedule.fragments import CONSTANT_FRAGMENT, Fragment, Location
 from workers.pipeline.ir.unschedule.kernels import SliceJoiner, unchained
 from workers.pipeline.ir.unschedule.merge import merged
-from workers.pipeline.ir.unschedule.pieces import CONSTANT_PIECE, Piece, Place
 from workers.pipeline.ir.unschedule.trace import trace
 from workers.pipeline.ir.unschedule.work import Work
 
@@ -42,7 +42,7 @@ def unschedule(image: Image) -> Unscheduled:
     works = [work for each in layers.values() for work in each]
     scratches = {stream.scratch for stream in image.streams.values()}
     places = {
-        tensor: traced.places.get(tensor) or Place(Piece(0, 0, 0), 0)
+        tensor: traced.places.get(tensor) or Location(Fragment(0, 0, 0), 0)
         for tensor in image.offsets
         if tensor not in scratches
     }
@@ -84,9 +84,9 @@ def with_commands(
 class _Layout:
     """The tensors end to end, each aligned as it was."""
 
-    def __init__(self, works: list[Work], places: dict[Tensor, Place], accelerator: Accelerator) -> None:
-        self._spans: dict[Piece, tuple[int, int]] = {}
-        self._pitches: dict[Piece, int] = {}
+    def __init__(self, works: list[Work], places: dict[Tensor, Location], accelerator: Accelerator) -> None:
+        self._spans: dict[Fragment, tuple[int, int]] = {}
+        self._pitches: dict[Fragment, int] = {}
         for tensor, place in places.items():
             self._cover(place, 0, max(tensor.nbytes, 1))
         for work in works:
@@ -101,31 +101,33 @@ class _Layout:
                 span = bounds(untiled(view, view.shape, 0))
                 self._cover(place, span.address, span.end)
                 if view.bricked:
-                    self._pitches[place.root().piece] = view.stride_y
-        self._spans.pop(CONSTANT_PIECE, None)
-        self._bases: dict[Piece, int] = {}
+                    self._pitches[place.root().fragment] = view.stride_y
+        self._spans.pop(CONSTANT_FRAGMENT, None)
+        self._bases: dict[Fragment, int] = {}
         self.extents: list[tuple[int, int]] = []
         self.size = 0
-        for piece, (start, stop) in self._spans.items():
-            start -= (piece.address + start) % ALIGNMENT
-            length = round_up(stop - start, 1 if piece.exposed else max(self._pitches.get(piece, 1), 1))
-            self._bases[piece] = self.size - start
+        for fragment, (start, stop) in self._spans.items():
+            start -= (fragment.address + start) % ALIGNMENT
+            length = round_up(stop - start, 1 if fragment.exposed else max(self._pitches.get(fragment, 1), 1))
+            self._bases[fragment] = self.size - start
             self.extents.append((self.size, self.size + length))
             self.size += round_up(length, ALIGNMENT)
 
-    def locate(self, place: Place) -> tuple[int, int]:
+    def locate(self, place: Location) -> tuple[int, int]:
         """Its region and address."""
-        piece, offset = place.root()
-        return (CONSTANTS, offset) if piece is CONSTANT_PIECE else (ARENA, self._bases[piece] + offset)
+        fragment, offset = place.root()
+        return (
+            (CONSTANTS, offset) if fragment is CONSTANT_FRAGMENT else (ARENA, self._bases[fragment] + offset)
+        )
 
-    def view(self, view: FeatureMap, place: Place) -> FeatureMap:
+    def view(self, view: FeatureMap, place: Location) -> FeatureMap:
         region, address = self.locate(place)
         return msgspec.structs.replace(untiled(view, view.shape, address), region=region)
 
-    def _cover(self, place: Place, start: int, stop: int) -> None:
-        piece, offset = place.root()
-        low, high = self._spans.get(piece, (offset + start, offset + stop))
-        self._spans[piece] = min(low, offset + start), max(high, offset + stop)
+    def _cover(self, place: Location, start: int, stop: int) -> None:
+        fragment, offset = place.root()
+        low, high = self._spans.get(fragment, (offset + start, offset + stop))
+        self._spans[fragment] = min(low, offset + start), max(high, offset + stop)
 
 
 def _commands(work: Work, layout: _Layout, joiner: SliceJoiner) -> Iterator[Kernel | Dma]:

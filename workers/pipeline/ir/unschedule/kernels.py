@@ -13,7 +13,7 @@ from workers.npu.weights.order import WeightLayout
 from workers.npu.weights.scales import Scales
 from workers.npu.workload import SPLIT_DEPTH
 from workers.pipeline.ir.buffers import appended
-from workers.pipeline.ir.unschedule.pieces import Piece, Place
+from workers.pipeline.ir.unschedule.fragments import Fragment, Location
 from workers.pipeline.ir.unschedule.work import Slice, Work
 
 
@@ -59,7 +59,7 @@ def unchained(work: Work) -> Iterator[Work]:
         yield work
         return
     pending = iter(work.inputs)
-    passed: dict[int, tuple[Place, FeatureMap]] = {}  # by the number of the chaining buffer
+    passed: dict[int, tuple[Location, FeatureMap]] = {}  # by the number of the chaining buffer
     for link, kernel in enumerate(work.kernels):
         places, views = [], {}
         for name in ("ifm", "ifm2"):
@@ -73,7 +73,7 @@ def unchained(work: Work) -> Iterator[Work]:
         output = work.output
         if kernel.ofm.storage is Storage.CHAINED:
             views["ofm"] = stored = _laid_like(kernel.ofm, kernel.ofm)
-            output = Place(Piece(0, 0, stored.shape.height * stored.stride_y), 0)
+            output = Location(Fragment(0, 0, stored.shape.height * stored.stride_y), 0)
             passed[kernel.ofm.region] = output, stored
         kernel = replace(kernel, **views)
         members = [each for each in work.members if each.link == link]

@@ -12,7 +12,7 @@ from workers.npu.commands import BRICK, FeatureMap, Kernel, Kind, Storage
 from workers.npu.emit.ranges import channel_offset, runs_in_address_order
 from workers.pipeline.ir.lift_commands import CannotLiftError
 from workers.pipeline.ir.parts import views_of
-from workers.pipeline.ir.unschedule.pieces import Piece, Place, can_join, join
+from workers.pipeline.ir.unschedule.fragments import Fragment, Location, can_join, join
 from workers.pipeline.ir.unschedule.work import Work
 
 _ROWS, _CHANNELS = 0, 2  # axes of a Shape
@@ -53,24 +53,24 @@ def _add_slice(stripe: Work, work: Work) -> bool:
 class _Layers:
     def __init__(self, stripes: list[Work]) -> None:
         self._layers: list[Work] = []
-        self._writers: dict[Piece, Work] = {}
+        self._writers: dict[Fragment, Work] = {}
         alike: dict[Hashable, list[Work]] = defaultdict(list)
         for stripe in stripes:
             layer = stripe
             if _can_merge(stripe):
                 streams = tuple((each.weights, each.scales) for each in stripe.slices)
                 others = alike[_likeness(stripe), stripe.kernels[0].shape.depth, streams]
-                pieces = list(stripe.writes)
+                fragments = list(stripe.writes)
                 layer = next(
                     (each for each in others[: -_OPEN_LAYERS - 1 : -1] if self._add(each, stripe)), stripe
                 )
                 if layer is stripe:
                     others.append(stripe)
             else:
-                pieces = stripe.writes
+                fragments = stripe.writes
             if layer is stripe:
                 self._layers.append(stripe)
-            self._writers |= dict.fromkeys(pieces, layer)
+            self._writers |= dict.fromkeys(fragments, layer)
 
     def in_order(self) -> list[Work]:
         """Each as early as its first stripe was, or else as its inputs allow."""
@@ -109,8 +109,8 @@ class _Layers:
             pending |= self._writers_of(earlier.needs) - seen
         return bool(pending)
 
-    def _writers_of(self, pieces: set[Piece]) -> set[Work]:
-        return {self._writers[piece] for piece in pieces if piece in self._writers}
+    def _writers_of(self, fragments: set[Fragment]) -> set[Work]:
+        return {self._writers[fragment] for fragment in fragments if fragment in self._writers}
 
 
 def _can_merge(work: Work) -> bool:
@@ -201,7 +201,7 @@ def _extend(work: Work, following: Work, axis: int) -> bool:
     assert work.output and following.output
     view, repeats = work.kernels[-1].ofm, _inputs_follow(work, following, axis)
     size = work.kernels[0].shape[axis]
-    end: Place = work.output.moved(size * view.stride_y if axis == _ROWS else channel_offset(view, size))
+    end: Location = work.output.moved(size * view.stride_y if axis == _ROWS else channel_offset(view, size))
     if repeats is None or not can_join(end, following.output, interleaved=axis == _CHANNELS):
         return False
     join(end, following.output)

@@ -27,7 +27,7 @@ from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.image import Image
 from workers.pipeline.ir.buffers import ALIGNMENT, address_of, untiled
 from workers.pipeline.ir.lift_commands import CannotLiftError
-from workers.pipeline.ir.unschedule.pieces import CONSTANT_PIECE, Piece, Place, join
+from workers.pipeline.ir.unschedule.fragments import CONSTANT_FRAGMENT, Fragment, Location, join
 from workers.pipeline.ir.unschedule.work import Member, Slice, Work
 from workers.pipeline.ir.unschedule.writers import Writers
 
@@ -38,7 +38,7 @@ _INTERNAL_BYTES = 1 << 17  # more than any accelerator has
 class Trace:
     constants: bytearray = field(default_factory=bytearray)  # of all streams, end to end
     works: dict[Operator, list[Work]] = field(default_factory=dict)
-    places: dict[Tensor, Place] = field(default_factory=dict)
+    places: dict[Tensor, Location] = field(default_factory=dict)
 
 
 def trace(image: Image) -> Trace:
@@ -59,19 +59,21 @@ class _Tracer:
         self._origins: dict[int, int] = {}  # by region, where the running stream's address 0 lies
         self._works: list[Work] = []  # of all streams
         self._kernel_count = 0
-        self._sources: dict[Piece, Work] = {}  # the plain copies, which a reader can do without
-        self._needless: set[Piece] = set()  # the copies that no reader has needed so far
-        self._state: set[Piece] = set()
-        self._handed_on: list[tuple[Tensor, list[Place], int]] = []
+        self._sources: dict[Fragment, Work] = {}  # the plain copies, which a reader can do without
+        self._needless: set[Fragment] = set()  # the copies that no reader has needed so far
+        self._state: set[Fragment] = set()
+        self._handed_on: list[tuple[Tensor, list[Location], int]] = []
 
     def run(self) -> Trace:
         for graph in self._image.model.subgraphs:
             self._graph(graph)
         for tensor, places, time in self._handed_on:
             # The rest of its bytes are yet to be written, and hold what earlier tensors have left.
-            self._expose(tensor, [place for place in places if place.piece.last_read >= time])
+            self._expose(tensor, [place for place in places if place.fragment.last_read >= time])
         for works in self._trace.works.values():
-            works[:] = [work for work in works if not (work.output and work.output.piece in self._needless)]
+            works[:] = [
+                work for work in works if not (work.output and work.output.fragment in self._needless)
+            ]
         return self._trace
 
     def _graph(self, graph: Subgraph) -> None:
@@ -80,7 +82,7 @@ class _Tracer:
         self._writers.clear()
         for tensor in variables:  # some are listed twice
             self._host_write(tensor, self._host_places(tensor, may_be_unwritten=True))
-            self._state.add(self._trace.places[tensor].root().piece)
+            self._state.add(self._trace.places[tensor].root().fragment)
         for tensor in self._planned(graph.inputs):
             self._host_write(tensor, [])
         for operator in graph.operators:
@@ -97,21 +99,21 @@ class _Tracer:
     def _planned(self, tensors: list[Tensor]) -> list[Tensor]:
         return [tensor for tensor in tensors if tensor in self._image.offsets and tensor.nbytes]
 
-    def _host_places(self, tensor: Tensor, may_be_unwritten: bool = False) -> list[Place]:
+    def _host_places(self, tensor: Tensor, may_be_unwritten: bool = False) -> list[Location]:
         address = self._image.offsets[tensor]
         cells = self._writers.of_span(Span(ARENA, address, tensor.nbytes))
         return self._writers.read(cells, address, may_be_unwritten)
 
-    def _host_write(self, tensor: Tensor, same: list[Place]) -> None:
+    def _host_write(self, tensor: Tensor, same: list[Location]) -> None:
         address = self._image.offsets[tensor]
-        piece = Piece(address, 0, tensor.nbytes)
-        self._writers.write(self._writers.of_span(Span(ARENA, address, tensor.nbytes)), piece, address)
-        self._expose(tensor, [Place(piece, 0), *same])
+        fragment = Fragment(address, 0, tensor.nbytes)
+        self._writers.write(self._writers.of_span(Span(ARENA, address, tensor.nbytes)), fragment, address)
+        self._expose(tensor, [Location(fragment, 0), *same])
 
-    def _expose(self, tensor: Tensor, places: list[Place]) -> None:
+    def _expose(self, tensor: Tensor, places: list[Location]) -> None:
         if places:
             place = self._trace.places.setdefault(tensor, places[0])
-            self._joined([place, *places], set()).root().piece.exposed = True
+            self._joined([place, *places], set()).root().fragment.exposed = True
 
     def _stream(self, operator: Operator) -> None:
         image, constants = self._image, self._trace.constants
@@ -146,35 +148,37 @@ class _Tracer:
             replace(side, address=side.address + self._origins.get(side.region, 0))
             for side in (dma.source, dma.destination)
         )
-        needs: set[Piece] = set()
+        needs: set[Fragment] = set()
         inputs = [self._dma_source(dma, source, needs)]
         reads, (written,) = ranges_of(dma, self._accelerator)
         if dma.index:
             inputs.append(self._span(reads[1], needs))
         start = written.address - dma.destination.address
-        piece = Piece(destination.address, start, start + written.length)
+        fragment = Fragment(destination.address, start, start + written.length)
         cells = self._writers.of_dma(dma, destination)
         if destination.indexed:  # it leaves the runs that no index names as they were
-            self._joined([Place(piece, 0), *self._writers.read(cells, destination.address, True)], needs)
-        self._writers.write(cells, piece, destination.address)
-        self._works.append(Work([], inputs, Place(piece, 0), needs, dma=dma, writes=[piece]))
+            self._joined(
+                [Location(fragment, 0), *self._writers.read(cells, destination.address, True)], needs
+            )
+        self._writers.write(cells, fragment, destination.address)
+        self._works.append(Work([], inputs, Location(fragment, 0), needs, dma=dma, writes=[fragment]))
         if dma.counts == (1, 1) and not dma.index and not self._is_state(inputs[0]):
-            self._sources[piece] = self._works[-1]
-            self._needless.add(piece)
+            self._sources[fragment] = self._works[-1]
+            self._needless.add(fragment)
 
-    def _is_state(self, place: Place) -> bool:
+    def _is_state(self, place: Location) -> bool:
         """State may change before a copy of it is read, so that copy must stay."""
-        return any(place.root().piece is Place(piece, 0).root().piece for piece in self._state)
+        return any(place.root().fragment is Location(fragment, 0).root().fragment for fragment in self._state)
 
-    def _dma_source(self, dma: Dma, side: DmaSide, needs: set[Piece]) -> Place:
+    def _dma_source(self, dma: Dma, side: DmaSide, needs: set[Fragment]) -> Location:
         if side.region == CONSTANTS:
-            return Place(CONSTANT_PIECE, side.address)
+            return Location(CONSTANT_FRAGMENT, side.address)
         if self._accelerator.family == "u55":  # whose lengths are rounded up, past the tensor's end
             dma = replace(dma, length=max(dma.length - ALIGNMENT + 1, 1))
         return self._resolved(self._writers.read(self._writers.of_dma(dma, side), side.address), needs)
 
     def _chain(self, kernels: list[Kernel]) -> None:
-        needs: set[Piece] = set()
+        needs: set[Fragment] = set()
         inputs, relaid = [], []
         for kernel in kernels:
             found = [self._input(self._absolute(view), needs) for view in kernel.inputs]
@@ -188,26 +192,26 @@ class _Tracer:
         work = Work(relaid, inputs, None, needs, tables, [Slice(head, weights, scales)], members)
         if kernels[-1].ofm.storage is Storage.MEMORY:
             view = self._absolute(kernels[-1].ofm)
-            piece = _piece_under(view)
+            fragment = _fragment_under(view)
             for cells, origin in self._writers.of_tiles(view, whole_bricks=True):
-                self._writers.write(cells, piece, origin)
-            work.output, work.writes = Place(piece, 0), [piece]
+                self._writers.write(cells, fragment, origin)
+            work.output, work.writes = Location(fragment, 0), [fragment]
         self._works.append(work)
 
     def _absolute(self, view: FeatureMap) -> FeatureMap:
         origin = self._origins.get(view.region, 0)
         return replace(view, bases=tuple(base + origin for base in view.bases)) if origin else view
 
-    def _input(self, view: FeatureMap, needs: set[Piece]) -> tuple[Place, FeatureMap]:
+    def _input(self, view: FeatureMap, needs: set[Fragment]) -> tuple[Location, FeatureMap]:
         tiles = view.tiles()
         if any(tile.left for tile in tiles) or (view.region == CONSTANTS and len(tiles) > 1):
             return self._gathered(view, needs)
         if view.region == CONSTANTS:
-            return Place(CONSTANT_PIECE, view.bases[0]), view
+            return Location(CONSTANT_FRAGMENT, view.bases[0]), view
         places = [place for each in self._writers.of_tiles(view) for place in self._writers.read(*each)]
         return self._resolved(places, needs), view
 
-    def _gathered(self, view: FeatureMap, needs: set[Piece]) -> tuple[Place, FeatureMap]:
+    def _gathered(self, view: FeatureMap, needs: set[Fragment]) -> tuple[Location, FeatureMap]:
         """Tiles side by side repeat a tensor's edges. They are copied to a tensor that has those edges."""
         _, width, depth = view.shape
         pixel = depth * view.element_size
@@ -217,50 +221,50 @@ class _Tracer:
         dense = untiled(dense, view.shape, 0)
         places = []
         for tile in view.tiles():
-            shape, reads = Shape(tile.height, tile.width, depth), set[Piece]()
+            shape, reads = Shape(tile.height, tile.width, depth), set[Fragment]()
             place, source = self._input(untiled(view, shape, tile.address), reads)
             target = untiled(dense, shape, address_of(dense, tile.top, tile.left, 0))
-            kernel, piece = copy_kernel(source, target, self._accelerator), _piece_under(target)
+            kernel, fragment = copy_kernel(source, target, self._accelerator), _fragment_under(target)
             slices = [Slice(kernel, (), ())]
             self._works.append(
-                Work([kernel], [place], Place(piece, 0), reads, (None,), slices, writes=[piece])
+                Work([kernel], [place], Location(fragment, 0), reads, (None,), slices, writes=[fragment])
             )
-            places.append(Place(piece, -target.bases[0]))
+            places.append(Location(fragment, -target.bases[0]))
         return self._joined(places, needs), dense
 
-    def _span(self, span: Span, needs: set[Piece]) -> Place:
+    def _span(self, span: Span, needs: set[Fragment]) -> Location:
         address = span.address + self._origins.get(span.region, 0)
         if span.region == CONSTANTS:
-            return Place(CONSTANT_PIECE, address)
+            return Location(CONSTANT_FRAGMENT, address)
         cells = self._writers.of_span(span._replace(address=address))
         return self._resolved(self._writers.read(cells, address), needs)
 
     def _constant(self, span: Span) -> Span:
-        piece, address = self._span(span, set())
-        if piece is not CONSTANT_PIECE:
+        fragment, address = self._span(span, set())
+        if fragment is not CONSTANT_FRAGMENT:
             raise CannotLiftError("it computes its own weights or lookup table")
         return Span(CONSTANTS, address, span.length)
 
-    def _resolved(self, places: list[Place], needs: set[Piece]) -> Place:
+    def _resolved(self, places: list[Location], needs: set[Fragment]) -> Location:
         """Where an operand lies: at the source of the copies that it reads, if they have just one."""
-        if all(piece in self._sources for piece, _ in places):
-            sources = {self._sources[piece].inputs[0].moved(offset).root() for piece, offset in places}
+        if all(fragment in self._sources for fragment, _ in places):
+            sources = {self._sources[fragment].inputs[0].moved(offset).root() for fragment, offset in places}
             if len(sources) == 1:
-                for piece, _ in places:
-                    needs |= self._sources[piece].needs
-                    piece.last_read = len(self._works)
+                for fragment, _ in places:
+                    needs |= self._sources[fragment].needs
+                    fragment.last_read = len(self._works)
                 return sources.pop()
         return self._joined(places, needs)
 
-    def _joined(self, places: list[Place], needs: set[Piece]) -> Place:
+    def _joined(self, places: list[Location], needs: set[Fragment]) -> Location:
         for place in places:
             join(places[0], place)
-            needs.add(place.piece)
-            place.piece.last_read = max(place.piece.last_read, len(self._works))
-            self._needless.discard(place.piece)
+            needs.add(place.fragment)
+            place.fragment.last_read = max(place.fragment.last_read, len(self._works))
+            self._needless.discard(place.fragment)
         return places[0]
 
 
-def _piece_under(view: FeatureMap) -> Piece:
+def _fragment_under(view: FeatureMap) -> Fragment:
     span = bounds(untiled(view, view.shape, 0))
-    return Piece(view.bases[0], span.address, span.end)
+    return Fragment(view.bases[0], span.address, span.end)

@@ -1,10 +1,10 @@
-"""A command, or all the pieces of one layer, with operands that are Places rather than addresses."""
+"""A command, or all the stripes and slices of one layer, with operands that are Locations rather than addresses."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from workers.npu.commands import Dma, Kernel, Span
-from workers.pipeline.ir.unschedule.pieces import Piece, Place
+from workers.pipeline.ir.unschedule.fragments import Fragment, Location
 
 
 class Slice(NamedTuple):
@@ -29,11 +29,11 @@ class Work:
     """A kernel, a chain of them, or a DMA between tensors. Only the layouts of its views count."""
 
     kernels: list[Kernel]
-    inputs: list[Place]  # as in `views_of` or `dma_operands`
-    output: Place | None  # None if it stays in the accumulators
-    needs: set[Piece]  # all that it reads
+    inputs: list[Location]  # as in `views_of` or `dma_operands`
+    output: Location | None  # None if it stays in the accumulators
+    needs: set[Fragment]  # all that it reads
     tables: tuple[Span | None, ...] = ()  # for each kernel, among the constants
     slices: list[Slice] = field(default_factory=list)
     members: list[Member] = field(default_factory=list)
     dma: Dma | None = None
-    writes: list[Piece] = field(default_factory=list)
+    writes: list[Fragment] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""For each byte of memory, the Piece that was last written to it."""
+"""For each byte of memory, the Fragment that was last written to it."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,33 +7,33 @@ from numpy.typing import NDArray
 
 from workers.npu.commands import BRICK, Dma, DmaSide, FeatureMap, Span, Tile
 from workers.pipeline.ir.lift_commands import CannotLiftError
-from workers.pipeline.ir.unschedule.pieces import Piece, Place
+from workers.pipeline.ir.unschedule.fragments import Fragment, Location
 
 Cells = NDArray[np.int32]
 _UNWRITTEN = 0
 
 
 class Writers:
-    """A cell holds a mark, which stands for a Piece and for the offset in it that address 0 would have."""
+    """A cell holds a mark, which stands for a Fragment and for the offset in it that address 0 would have."""
 
     def __init__(self, sizes: Mapping[int, int]) -> None:
         # A brick is marked whole, though its last lanes may lie past the end.
         self._regions = {region: np.zeros(size + 4 * BRICK, np.int32) for region, size in sizes.items()}
-        self._marks: dict[int, Place] = {}
+        self._marks: dict[int, Location] = {}
 
     def clear(self) -> None:
         for cells in self._regions.values():
             cells.fill(_UNWRITTEN)
 
-    def write(self, cells: list[Cells], piece: Piece, origin: int) -> None:
-        """The Piece's offset 0 is at the address `origin`."""
+    def write(self, cells: list[Cells], fragment: Fragment, origin: int) -> None:
+        """The Fragment's offset 0 is at the address `origin`."""
         mark = len(self._marks) + 1
-        self._marks[mark] = Place(piece, -origin)
+        self._marks[mark] = Location(fragment, -origin)
         for each in cells:
             each.fill(mark)
 
-    def read(self, cells: list[Cells], origin: int, may_be_unwritten: bool = False) -> list[Place]:
-        """Where the address `origin` lies in each of the Pieces that those cells hold."""
+    def read(self, cells: list[Cells], origin: int, may_be_unwritten: bool = False) -> list[Location]:
+        """Where the address `origin` lies in each of the Fragments that those cells hold."""
         marks = {mark for each in cells for mark in _distinct(each)}
         if _UNWRITTEN in marks and not may_be_unwritten:
             raise CannotLiftError("it reads memory that nothing has written")

@@ -1,4 +1,4 @@
-"""What each command writes is a Piece. Pieces that something reads together are parts of one tensor."""
+"""What each command writes is a Fragment. Fragments that something reads together are parts of one tensor."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,41 +7,41 @@ from workers.pipeline.ir.lift_commands import CannotLiftError
 
 
 @dataclass(eq=False, slots=True)
-class Piece:
+class Fragment:
     """Its bytes count from its first element, as if no rolling buffer had wrapped them.
 
-    The Pieces of a tensor form a tree. `start`, `stop` and `exposed` hold for the whole of it at its root.
+    The Fragments of a tensor form a tree. `start`, `stop` and `exposed` hold for the whole of it at its root.
     """
 
     address: int  # where the original puts it
     start: int
     stop: int
     exposed: bool = False  # the host reads or writes it
-    parent: "Place | None" = None
+    parent: "Location | None" = None
     last_read: int = -1  # a position among the Works
 
 
-class Place(NamedTuple):
-    piece: Piece
+class Location(NamedTuple):
+    fragment: Fragment
     offset: int
 
-    def moved(self, distance: int) -> "Place":
-        return Place(self.piece, self.offset + distance)
+    def moved(self, distance: int) -> "Location":
+        return Location(self.fragment, self.offset + distance)
 
-    def root(self) -> "Place":
+    def root(self) -> "Location":
         """The same byte, counted from its tensor's root."""
-        piece, offset = self
-        while piece.parent:
-            piece, offset = piece.parent.piece, offset + piece.parent.offset
-        if piece is not self.piece:
-            self.piece.parent = Place(piece, offset - self.offset)
-        return Place(piece, offset)
+        fragment, offset = self
+        while fragment.parent:
+            fragment, offset = fragment.parent.fragment, offset + fragment.parent.offset
+        if fragment is not self.fragment:
+            self.fragment.parent = Location(fragment, offset - self.offset)
+        return Location(fragment, offset)
 
 
-CONSTANT_PIECE = Piece(0, 0, 0)  # all the constants. It is never joined.
+CONSTANT_FRAGMENT = Fragment(0, 0, 0)  # all the constants. It is never joined.
 
 
-def join(first: Place, second: Place) -> None:
+def join(first: Location, second: Location) -> None:
     """Record that these are one byte."""
     (kept, here), (other, there) = first.root(), second.root()
     if kept is other:
@@ -49,13 +49,13 @@ def join(first: Place, second: Place) -> None:
             raise CannotLiftError("two of its operations disagree about the layout of a tensor")
         return
     distance = here - there
-    other.parent = Place(kept, distance)
+    other.parent = Location(kept, distance)
     kept.start, kept.stop = min(kept.start, other.start + distance), max(kept.stop, other.stop + distance)
     kept.exposed |= other.exposed
 
 
-def can_join(first: Place, second: Place, interleaved: bool) -> bool:
-    """Whether nothing known so far speaks against it. `interleaved` Pieces have the same rows."""
+def can_join(first: Location, second: Location, interleaved: bool) -> bool:
+    """Whether nothing known so far speaks against it. `interleaved` Fragments have the same rows."""
     (one, here), (other, there) = first.root(), second.root()
     if one is other:
         return here == there
