@@ -56,6 +56,21 @@ def test_a_rule_comes_before_the_cpu(monkeypatch):
     assert_matches_reference(model, result, tolerance=1)
 
 
+@pytest.mark.parametrize("target", FAMILIES)
+def test_a_repair_does_not_part_operators_that_vela_takes_only_together(target):
+    net = ModelBuilder()
+    blocks, x = net.parameter([2, 2]), net.input((1, 6, 8, 4))
+    causal = [x, blocks, net.parameter([(4, 0), (4, 0)])]
+    y = net.conv(
+        net.moved("SPACE_TO_BATCH_ND", causal, net.random.uniform(-1, 1, (4, 5, 6, 4))), 8, padding="VALID"
+    )
+    uncropped = [y, blocks, net.parameter([(0, 0), (0, 0)])]
+    model = net.build(net.moved("BATCH_TO_SPACE_ND", uncropped, np.zeros((1, 6, 8, 8))))
+    result = built(model, target)
+    assert repairs(result) and not result.facts.cpu_ops
+    assert_matches_reference(model, result)
+
+
 def test_a_repair_holds_under_the_options_that_meet_a_limit():
     model = stepped_slices()
     sram = built(model, vela=VelaOptions(optimise="Size")).facts.footprint.sram_bytes

@@ -58,12 +58,16 @@ def remedies(excerpt: Excerpt, rewriter: Rewriter) -> Iterator[Remedy]:
     for reshaped in (False, True):
         for operator, replacement in current.items():
             yield from _with_copies(Change(operator, replacement), reshaped)
+    firsts: dict[Operator, Change] = {}
     for piece in reversed(pieces(excerpt.graph, suspects)):
         for replacement in rewriter.replacements(piece):
             change = Change(piece.operator, replacement, is_new_rule=True)
+            firsts.setdefault(piece.operator, change)
             yield [change]
             for reshaped in (False, True):
                 yield from _with_copies(change, reshaped)
+    if len(firsts) > 1:
+        yield list(firsts.values())
     for operator in suspects:
         yield [Change(operator, None)]
     called = [graph for each in excerpt.operators for graph in called_subgraphs(each, excerpt.model)]

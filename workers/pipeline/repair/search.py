@@ -80,17 +80,28 @@ class RepairSearch:
         return folding.has_free_shapes and folding.apply(self._draft)
 
     def _cure(self, excerpt: Excerpt, cause: str) -> bool:
+        on_cpu = self._on_cpu(excerpt)
         for remedy in remedies(excerpt, self._rewriter):
             if any(each.replacement and self._changes[each.operator] >= _MOST_CHANGES for each in remedy):
                 continue
             undo = self._draft.checkpoint()
             self._apply(remedy, cause)
-            if not self._judge.is_faulty(excerpt.as_model()):
+            if not self._judge.is_faulty(excerpt.as_model()) and not self._displaces(remedy, excerpt, on_cpu):
                 self._changes.update(change.operator for change in remedy)
                 self.cures += [Cure(change, cause) for change in remedy]
                 return True
             undo()
         return False
+
+    def _on_cpu(self, excerpt: Excerpt) -> set[Operator]:
+        try:
+            return {*map(self._draft.source, self._judge.compile(excerpt.as_model()).refused)}
+        except RegorError:
+            return set(excerpt.operators)
+
+    def _displaces(self, remedy: Remedy, excerpt: Excerpt, on_cpu: set[Operator]) -> bool:
+        """Whether a copy or a rule has parted operators that Regor takes only together."""
+        return all(change.replacement for change in remedy) and not self._on_cpu(excerpt) <= on_cpu
 
     def _apply(self, remedy: Remedy, cause: str) -> None:
         for operator, replacement, *_ in remedy:
