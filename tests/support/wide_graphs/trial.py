@@ -67,10 +67,10 @@ def _rejections(source):
     """Collects the builds of the whole model that fail the default check, stock Vela's first, and why."""
     rejected, verdict_on = {}, judge.verdict_on
 
-    def watched(file, model, *others):
-        verdict = verdict_on(file, model, *others)
+    def watched(image, model, *others):
+        verdict = verdict_on(image, model, *others)
         if verdict.failed and model == source:
-            rejected[file] = (
+            rejected[image.container.write(image)] = (
                 verdict.reference if verdict.reference.result == "fail" else verdict.hazards
             ).reason
         return verdict
