@@ -36,10 +36,9 @@ def builds(source: bytes) -> Iterator[Build]:
         lowering = run_regor(source, target, LOWERING).file
         for strategy in ("Size", "Performance"):
             yield lowering, run_regor(source, target, VelaOptions(optimise=strategy)).file, None
-        if target.family != "u85":
-            tuner = Tuner(source, target)
-            candidate = tuner.best("sram")
-            yield tuner.lowered.build.file, candidate.file, candidate.origins
+        tuner = Tuner(source, target)
+        candidate = tuner.best("sram")
+        yield tuner.lowered.build.file, candidate.file, candidate.origins
 
 
 def is_harmful(faulty: bytes, kind: str, sound: list[int]) -> bool:

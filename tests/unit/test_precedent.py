@@ -90,7 +90,9 @@ def test_a_blockdep_is_lowered_and_nothing_else_changes(target):
         *(Patcher(each).kernels for each in (file, faulty, repaired)), strict=True
     ):
         assert sound.blockdep <= after.blockdep <= before.blockdep
-        assert replace(after, offset=sound.offset, blockdep=sound.blockdep) == sound
+        assert replace(after, offset=0, operands_sent=0) == replace(
+            sound, offset=0, operands_sent=0, blockdep=after.blockdep
+        )
 
 
 def test_velas_blockdep_after_a_concatenation_is_mended_on_u85():

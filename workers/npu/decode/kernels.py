@@ -59,6 +59,8 @@ class KernelReader:
             parsed = self._parsed[settings] = self._parse(settings)
         ifm, ifm2, ofm, rest = parsed
         ifm_bases, ifm2_bases, ofm_bases = self._read_bases
+        sent = min(map(self._state.offsets.get, self._resent, repeat(-1))) if self._resent else 0
+        rest = (*rest, sent)
         return Kernel(
             offset,
             FeatureMap(ifm_bases(values), *ifm),
@@ -68,7 +70,6 @@ class KernelReader:
             self._spans(self._usage.scale_streams),
             self._state.get("BLOCKDEP"),
             *rest,
-            min(map(self._state.offsets.get, self._resent, repeat(-1))) if self._resent else 0,
         )
 
     def _spans(self, streams: tuple[str, ...]) -> tuple[Span, ...]:

@@ -11,6 +11,7 @@ from workers.npu.cost.kernels import Cost, Site, Streams
 from workers.npu.cost.system import System
 from workers.npu.cost.u85 import chain_workload, input_block_depth
 from workers.npu.emit.blockdep import Backing, follows
+from workers.npu.emit.ranges import bounds, overlap
 from workers.npu.emit.stream import StreamWriter
 from workers.npu.emit.u85 import dma_values, kernel_values
 from workers.npu.emit.waits import waits_before_each
@@ -69,7 +70,9 @@ class U85Family(Family):
             if convolves and layer.depth > SPLIT_DEPTH
             else max(layer.unit_depth, SPLIT_DEPTH)
         )
-        units = [_SQUARE, _ROW] if layer.unit_turns else [(layer.unit_height, layer.unit_width)]
+        units: list[tuple[int, int]] = (
+            [_SQUARE, _ROW] if layer.unit_turns else [(layer.unit_height, layer.unit_width)]
+        )
         found = []
         for unit in units:
             blocks = np.array(self._distinct_blocks(layer, Shape(*unit, depth)))
@@ -95,8 +98,9 @@ class U85Family(Family):
         A stream shows neither for certain, so this gives 0 wherever Vela might.
         """
         for source, backing in zip(kernel.inputs, backings, strict=True):
-            reshaped = kernel.reorders_output or source.shape.width != previous.ofm.shape.width
-            if backing.beside_output or (reshaped and follows(previous, source, backing)):
+            if backing.beside_output or (
+                follows(previous, source, backing) and _may_be_reshaped(previous, kernel, source)
+            ):
                 return 0
         return super().blockdep(previous, kernel, backings)
 
@@ -174,6 +178,13 @@ class U85Family(Family):
 
         rows = round_up(extent(block.height, layer.stride_y, layer.window_height), unit_rows)
         return rows * round_up(extent(block.width, layer.stride_x, layer.window_width), unit_columns) * pixel
+
+
+def _may_be_reshaped(previous: Kernel, kernel: Kernel, source: FeatureMap) -> bool:
+    """The signs of it: another width, a transposing reader, or two separate slices of one vector."""
+    written = previous.ofm
+    other_slice = source.shape[:2] == (1, 1) and not overlap(bounds(source), bounds(written))
+    return source.shape.width != written.shape.width or kernel.reorders_output or other_slice
 
 
 def _pixel_bytes(size: Numbers) -> tuple[Numbers, Numbers]:
