@@ -75,7 +75,8 @@ class Comparison(Watcher):
         errors: dict[Tensor, float] = {}
         for match, kernel in self._near_misses:
             tensor = self._tensor_of(match)
-            if not self._finder.is_window_covered(match) and not self._is_intermediate(tensor, kernel):
+            is_excused = self._is_intermediate(tensor, kernel) or self._is_right_where_read(tensor)
+            if not self._finder.is_window_covered(match) and not is_excused:
                 errors[tensor] = max(errors.get(tensor, 0), self._error(match))
         for tensor, values in zip(self._layers.graph.outputs, outputs, strict=False):
             gaps = distance(self._expected[tensor], values)
@@ -117,7 +118,7 @@ class Comparison(Watcher):
         if match and match.agrees:
             self.largest_error = max(self.largest_error, 0 if match.is_exact else self._error(match))
             return match
-        if match and not match.is_exact and match.resembles:
+        if match and not match.is_exact and match.resembles and self._is_large_enough(match):
             self._near_misses.append((match, kernel))
         if kernel is None:
             self._glimpse(piece)
@@ -125,14 +126,19 @@ class Comparison(Watcher):
 
     def _agrees(self, match: Match) -> bool:
         tensor = self._tensor_of(match)
-        size = self._expected[tensor].size
-        if match.expected.size < min(size, FEWEST_TELLING_VALUES):
+        if not self._is_large_enough(match):
             return False
         if match.is_exact:
             return True
         if not match.resembles and not self._is_due(tensor, match):
             return False
         return self._tolerance.accepts(tensor, match.expected, match.errors)
+
+    def _is_large_enough(self, match: Match) -> bool:
+        """A few values resemble some part of a larger tensor by chance."""
+        return bool(
+            match.expected.size >= min(self._expected[self._tensor_of(match)].size, FEWEST_TELLING_VALUES)
+        )
 
     def _is_due(self, tensor: Tensor, match: Match) -> bool:
         """Whether a piece that is too small or too flat to resemble anything is the tensor all the same."""
@@ -167,6 +173,12 @@ class Comparison(Watcher):
         return bool(readers) and all(
             each in found and self._expected[each].size >= self._expected[tensor].size for each in readers
         )
+
+    def _is_right_where_read(self, tensor: Tensor) -> bool:
+        """Whether only slices of it are read, and each was found. What they drop may be wrong unharmed."""
+        readers = [each for each, operator in self._layers.producers.items() if tensor in operator.inputs]
+        are_slices = all(self._layers.producers[each].kind in ("SLICE", "STRIDED_SLICE") for each in readers)
+        return are_slices and tensor not in self._layers.graph.outputs and self.found().issuperset(readers)
 
     def _tensor_of(self, match: Match) -> Tensor:
         return self._layers.tensors[min(place.tensor for place in match.places)]
