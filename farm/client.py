@@ -4,6 +4,7 @@ from farm.api.building import Building
 from farm.api.checking import Checking
 from farm.api.control import Control
 from farm.api.exporting import Exporting
+from farm.api.measuring import Measuring
 from farm.api.reporting import Reporting
 from farm.api.sweeping import Sweeping
 from farm.api.upkeep import Upkeep
@@ -14,6 +15,7 @@ class Farm(
     Checking,
     Control,
     Exporting,
+    Measuring,
     Reporting,
     Sweeping,
     Upkeep,

@@ -44,6 +44,8 @@ class Result(Struct, frozen=True, kw_only=True):
     path: str | None = None
     cycles: int | None = None
     cycles_by: Estimator | None = None
+    board_cycles: int | None = None
+    fvp_cycles: int | None = None
     arena_bytes: int | None = None
     fast_scratch_bytes: int | None = None
     sram_bytes: int | None = None

@@ -32,6 +32,10 @@ class Request(Struct, frozen=True):
         return {self.model.sha256: self.model.data} | {sha256(data): data for data in self.blobs}
 
     @property
+    def needs_device(self) -> bool:
+        return self.kind == "measure" or getattr(self.options, "measure", False)
+
+    @property
     def call(self) -> Call:
         args = {"model": self.model.sha256, "target": self.target, "options": self.options}
         return Call(self.kind, args, cost=len(self.model.data))

@@ -1,4 +1,5 @@
 import os
+from importlib.metadata import distributions
 
 import pytest
 
@@ -6,6 +7,7 @@ from farm import Farm
 from farm.store.schema import open_store
 from tests.support import toy_jobs
 from tests.support.services import MissingProgramError, Postgres, Redis
+from tests.support.sweeps import program
 from workers.jobs import KINDS
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -60,3 +62,10 @@ def farm(db_url, monkeypatch):
         monkeypatch.setitem(KINDS, kind, function)
     with Farm(db_url, concurrency=2) as farm:
         yield farm
+
+
+@pytest.fixture(scope="session")
+def arm_firmware():
+    program("qemu-system-arm")
+    if not any(distributions(name="mlia-ethos-u")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("mlia-ethos-u is not installed")

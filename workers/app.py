@@ -1,10 +1,11 @@
-"""`farm worker`: a Celery worker whose one task wakes a pool of runners."""
+"""`farm worker`: a Celery worker whose one task wakes a pool of slots."""
 
 import logging
 import os
 import signal
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from celery.signals import worker_shutting_down
@@ -12,9 +13,12 @@ from celery.signals import worker_shutting_down
 from farm.api.session import Session
 from farm.scheduler.broker import WAKE_TASK, Broker
 from farm.spec.errors import FarmError, UnavailableError, UsageError
+from farm.spec.jobs import target_id
 from farm.store.schema import open_store
+from farm.targets import NamedTarget
 from farm.toolchain import Toolchain, read_toolchain
-from workers.pool import Pool
+from workers.devices.command import RunnerCommand
+from workers.pool import DeviceOffer, Pool
 from workers.process import warm_up
 
 _TOOLCHAIN_CHECK_SECONDS = 10
@@ -22,16 +26,26 @@ _TOOLCHAIN_CHECK_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
-def serve(farm: Session, grace: float) -> None:
-    """Work until SIGTERM or SIGINT, then give the running jobs `grace` seconds to finish."""
+def serve(
+    farm: Session, grace: float, targets: Sequence[NamedTarget] = (), device_only: bool = False
+) -> None:
+    """Work until SIGTERM or SIGINT, then give the running jobs `grace` seconds to finish.
+
+    The session's runner, if it has one, is offered as a device for the `targets`.
+    """
     broker = farm.broker
     if broker is None:
         raise UsageError("A worker needs a broker: set --broker or FARM_BROKER to a Redis URL.")
 
+    device = None
+    if farm.runner is not None:
+        queues = {target_id(named.target): named.name for named in targets}
+        device = DeviceOffer(RunnerCommand.parse(farm.runner, farm.settings.job_timeout), queues, device_only)
+
     store = open_store(farm.settings.db, ping=False)
     queued, replaced, signalled = threading.Event(), threading.Event(), threading.Event()
     worker_shutting_down.connect(lambda **_: signalled.set(), weak=False)
-    pool = Pool(store, farm.settings, farm.toolchain, on_queued=queued.set)
+    pool = Pool(store, farm.settings, farm.toolchain, device=device, on_queued=queued.set)
 
     @broker.app.task(name=WAKE_TASK, shared=False)  # type: ignore[untyped-decorator]
     def wake() -> None:
@@ -50,11 +64,11 @@ def serve(farm: Session, grace: float) -> None:
         without_heartbeat=True,
     )
     log.info(
-        "Worker %s: %d slots, toolchain %s, %s", pool.name, farm.settings.slots, farm.toolchain.id, store
+        "Worker %s: %d slots, toolchain %s, %s", pool.name, pool.ordinary_slots, farm.toolchain.id, store
     )
     threading.Thread(target=_relay_wake_ups, args=(broker, queued), daemon=True).start()
     threading.Thread(target=_watch_toolchain, args=(farm.toolchain, replaced), daemon=True).start()
-    with warm_up("build", farm.settings.slots):
+    with warm_up("build", pool.ordinary_slots):
         pool.start()
         try:
             with suppress(KeyboardInterrupt):  # a signal may come before Celery has set its own handlers
@@ -69,7 +83,7 @@ def serve(farm: Session, grace: float) -> None:
 
 
 def _relay_wake_ups(broker: Broker, queued: threading.Event) -> None:
-    """Tell the other workers of new jobs, without letting a slow broker hold up a runner."""
+    """Tell the other workers of new jobs, without letting a slow broker hold up a slot."""
     while queued.wait():
         queued.clear()
         with suppress(UnavailableError):  # they also look for jobs at each heartbeat

@@ -13,7 +13,7 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from farm.spec.errors import FarmError, NoFitError
+from farm.spec.errors import DeviceError, FarmError, NoFitError
 from farm.spec.jobs import Failure, JobFailedError, Outcome, Products
 from workers.jobs.context import Job, Suspended
 from workers.linux import die_with_parent
@@ -22,7 +22,7 @@ from workers.protocol import Channel, Done, Start
 
 def main(preload: list[str]) -> None:
     die_with_parent()
-    runner = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    slot = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # what native code prints goes to the log, not down the pipe
     faulthandler.enable()
     # The default thresholds have the collector walk every model's objects over and over.
@@ -32,9 +32,9 @@ def main(preload: list[str]) -> None:
             _load(function)
     with suppress(EOFError):
         while True:
-            start = runner.receive(Start)
+            start = slot.receive(Start)
             with suppress(Suspended):
-                runner.send(_run(start, Job(runner, start.memo)))
+                slot.send(_run(start, Job(slot, start.memo, start.runner)))
 
 
 def _run(start: Start, job: Job) -> Done:
@@ -43,6 +43,7 @@ def _run(start: Start, job: Job) -> Done:
         result = msgspec.json.encode(function(job, decoder.decode(start.args)))
     except Exception as error:
         return Done(Outcome(failure=_failure(error)), Products())
+    job.products.is_sample = job.is_sample
     return Done(Outcome(result), job.products)
 
 
@@ -59,6 +60,8 @@ def _failure(error: Exception) -> Failure:
             return error.failure
         case NoFitError():
             return Failure("no_fit", message)
+        case DeviceError():
+            return Failure("device", message)
         case FarmError():
             return Failure("model", message)
         case MemoryError():

@@ -1,4 +1,4 @@
-"""The messages between a runner and its child process."""
+"""The messages between a slot and its child process."""
 
 from typing import IO, Any
 
@@ -6,6 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from farm.spec.jobs import Call, Outcome, Products
+from farm.spec.target import Target
+from workers.devices.command import RunnerCommand
 
 _LENGTH_BYTES = 8
 
@@ -14,6 +16,7 @@ class Start(Struct):
     function: str  # as "module:name"
     args: bytes
     memo: dict[str, bytes]
+    runner: RunnerCommand | None
 
 
 class ReadBlob(Struct, tag=True):
@@ -22,6 +25,11 @@ class ReadBlob(Struct, tag=True):
 
 class FindRecords(Struct, tag=True):
     signatures: list[bytes]
+
+
+class FindDeviceFailure(Struct, tag=True):
+    file: str
+    target: Target
 
 
 class Gather(Struct, tag=True):
@@ -34,7 +42,7 @@ class Done(Struct, tag=True):
     products: Products
 
 
-FromChild = ReadBlob | FindRecords | Gather | Done
+FromChild = ReadBlob | FindRecords | FindDeviceFailure | Gather | Done
 
 
 class Channel:

@@ -34,12 +34,13 @@ class Building(Session):
         vela: VelaOptions = VELA_DEFAULTS,
         int_io: bool = False,
         verify: bool = False,
+        measure: bool = False,
         output: PathLike | None = None,
         detach: bool = False,
         memory_mode: str | None = None,
     ) -> list[Result]:
         """Compile each model for each target, with Vela's schedule. A bad model fails alone."""
-        options = BuildOptions(_limits(sram, flash, reserve), vela, int_io, verify)
+        options = BuildOptions(_limits(sram, flash, reserve), vela, int_io, verify, measure=measure)
         return self.run(_requests(models, targets, options, memory_mode), output=output, detach=detach)
 
     def tune(
@@ -55,12 +56,15 @@ class Building(Session):
         keep_input: bool = False,
         int_io: bool = False,
         verify: bool = False,
+        measure: bool = False,
         output: PathLike | None = None,
         detach: bool = False,
         memory_mode: str | None = None,
     ) -> list[Result]:
         """Search for the best build of each model for each target. A compiled file needs no target."""
-        options = TuneOptions(_limits(sram, flash, reserve), goal, scheduler, keep_input, int_io, verify)
+        options = TuneOptions(
+            _limits(sram, flash, reserve), goal, scheduler, keep_input, int_io, verify, measure=measure
+        )
         if targets:
             requests = _requests(models, targets, options, memory_mode)
         else:

@@ -72,11 +72,9 @@ class Exporting(Session):
         wanted = Selection(reference, model, target, best, fits)
         with self.store.read() as db:
             entries = [select_one(db, wanted)] if named else select(db, wanted)
-        refusals = (
-            {} if chosen == "source" else self._refusals({each.artifact for each in entries if each.artifact})
-        )
+        refusals = {} if chosen == "source" else self._refused_entries(built(entries))
         with self.store.read() as db:
-            cleared = [entry for entry in built(entries) if entry.artifact not in refusals]
+            cleared = [entry for entry in built(entries) if entry not in refusals]
             details = {detail.entry: detail for detail in history.read_details(db, cleared)}
         answers = self._examine(details.values(), chosen, self_test) if chosen in ("raw", "c") else {}
         written = []
@@ -86,7 +84,7 @@ class Exporting(Session):
                 if named
                 else path / path_component(entry.target) / path_component(name + FORMATS[chosen])
             )
-            answer = refusals.get(entry.artifact, answers.get(entry)) if entry.artifact else no_build(entry)
+            answer = refusals.get(entry, answers.get(entry)) if entry.artifact else no_build(entry)
             if isinstance(answer, str):
                 notes = () if named or chosen == "source" else tuple(filter(None, [set_aside(file)]))
                 written.append(Written(entry.model, entry.target, entry.artifact, error=answer, notes=notes))
@@ -97,6 +95,11 @@ class Exporting(Session):
             else:
                 written.append(_write(entry, {file: self._blob(answer.raw if answer else entry.artifact)}))
         return written
+
+    def _refused_entries(self, entries: Sequence[Entry]) -> dict[Entry, str]:
+        """An entry has an error of its own if its artifact is withheld for its target."""
+        refusals = self._refusals({entry.artifact or "" for entry in entries})
+        return {entry: why for entry in entries if (why := entry.error or refusals.get(entry.artifact or ""))}
 
     def _examine(
         self, details: Iterable[Detail], chosen: ExportFormat, self_test: bool

@@ -1,20 +1,15 @@
 """Questions about what the store holds. `selecting` explains the references that they take."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from operator import attrgetter
-
-from msgspec.structs import replace
 
 from farm.api.selecting import Selection, built, no_build, select, select_one, stored_builds
 from farm.api.session import Session
-from farm.records import SHORT_ID, SORT_KEYS, Detail, Entry, LayerRow, Measurement, Rows
+from farm.records import SORT_KEYS, Detail, Entry, LayerRow, Rows
 from farm.spec.errors import FarmError, UsageError
 from farm.spelling import unknown
 from farm.store import history
-from farm.store.artifacts import resolve_artifact
 from farm.store.layers import layers_of, slowest_layers
-from farm.store.measurements import put_measurements
 from farm.store.read_only import run_query
 from farm.targets import BUILTIN_TARGETS, NamedTarget
 
@@ -89,31 +84,3 @@ class Querying(Session):
     def sql(self, query: str) -> Rows:
         """The rows of one SELECT. The database refuses anything else."""
         return run_query(self.store, query)
-
-    def measure(self, measurements: Iterable[Measurement]) -> list[Entry]:
-        """Record measured cycles, all or none, and return the artifacts with them."""
-        with self.store.read() as db:
-            resolved = [replace(each, artifact=resolve_artifact(db, each.artifact)) for each in measurements]
-            artifacts = {each.artifact for each in resolved}
-            known = defaultdict(list)
-            for entry in history.artifact_entries(db, artifacts):
-                known[entry.artifact].append(entry)
-        measured = [(_on_one_target(known[each.artifact], each), each) for each in resolved]
-        with self.store.write() as db:
-            put_measurements(db, measured)
-        builds = {(entry.artifact, entry.target_id) for entry, _ in measured}
-        with self.store.read() as db:
-            entries = history.artifact_entries(db, artifacts)
-        return [entry for entry in entries if (entry.artifact, entry.target_id) in builds]
-
-
-def _on_one_target(entries: Sequence[Entry], measurement: Measurement) -> Entry:
-    """The entry that was measured. Two boards can get the same bytes, and run them at different speeds."""
-    wanted = (measurement.target or "").lower()
-    matching = [entry for entry in entries if wanted in ("", entry.target.lower())]
-    if not matching or (not wanted and len({entry.target_id for entry in matching}) > 1):
-        names = ", ".join(sorted({entry.target for entry in entries}))
-        raise UsageError(
-            f"Artifact {measurement.artifact[:SHORT_ID]} was built for {names}. Name the one measured."
-        )
-    return matching[-1]

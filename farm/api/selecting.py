@@ -14,9 +14,10 @@ from sqlalchemy import Connection
 
 from farm.records import UNFINISHED, Entry
 from farm.spec.errors import FarmError, UsageError
+from farm.spec.jobs import target_id
 from farm.spelling import unknown
 from farm.store import history
-from farm.store.artifacts import resolve_artifact, target_id
+from farm.store.artifacts import resolve_artifact
 from farm.sweep import ranking
 from farm.targets import ACCELERATORS, builtin_target, parse_size
 

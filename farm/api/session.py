@@ -12,15 +12,25 @@ from sqlalchemy import Connection
 
 from farm.api.outputs import check_output, write_outputs
 from farm.records import Result
-from farm.scheduler.waiting import WATCH_SECONDS, Crew, RemoteCrew, persist, still_queued, wait_for_batch
+from farm.scheduler.waiting import (
+    WATCH_SECONDS,
+    Crew,
+    RemoteCrew,
+    no_device,
+    persist,
+    still_queued,
+    wait_for_batch,
+)
 from farm.settings import Settings
 from farm.spec.errors import DamagedBlobError, ModelError, UnavailableError, UsageError
+from farm.spec.jobs import target_id
 from farm.spec.request import Model
 from farm.spec.verdict import Verdict, VerifyOptions
 from farm.store import batches, verdicts
 from farm.store.activity import Progress, batch_toolchain, has_builds, workers_micros
 from farm.store.blobs import read_blob, upload
 from farm.store.database import Store
+from farm.store.devices import served_queues
 from farm.store.results import batch_results, job_outcome
 from farm.store.schema import open_store
 from farm.submission import Request, verify_request
@@ -41,11 +51,16 @@ class Session:
         db: PathLike | None = None,
         broker: str | None = None,
         *,
+        runner: str | None = None,
         on_progress: Callable[[Progress], None] = lambda progress: None,
         **settings: float | str | None,
     ) -> None:
-        """A session on a store. `settings` are the other fields of Settings, such as `concurrency`."""
+        """A session on a store. `settings` are the other fields of Settings, such as `concurrency`.
+
+        `runner` is the command of a device on this machine. It is never read from the environment.
+        """
         self.settings = Settings.load(db=db, broker=broker, **settings)
+        self.runner = runner
         self.on_progress = on_progress
 
     def __enter__(self) -> Self:
@@ -102,6 +117,7 @@ class Session:
             return self._collect(batch, output, detach)
 
         check_output(output, len(requests))
+        self._expect_devices([request for request in requests if request.needs_device], detach)
         results = attempt()
         if damaged := next((result for result in results if result.cause == "damaged"), None):
             log.warning("%s Doing so now.", damaged.error)
@@ -121,6 +137,24 @@ class Session:
             batches.require_batch(db, batch)
             batches.watch(db, batch, WATCH_SECONDS)
         return self._collect(batch, output, detach=False)
+
+    def _expect_devices(self, requests: Sequence[Request], detach: bool) -> None:
+        """Say that a device is missing now, and not once all the compiling is done."""
+        if not requests:
+            return
+        if not self.settings.broker:
+            if not (self.runner or detach):
+                raise UsageError("Measuring needs a device. Give --runner COMMAND, such as farm-runner-qemu.")
+        elif self.runner:
+            raise UsageError(
+                "With a broker, --runner goes on the worker: farm worker -t TARGET --runner COMMAND"
+            )
+        else:
+            with self.store.read() as db:
+                served = served_queues(db, self.toolchain.id)
+            wanted = {each.target_name: target_id(each.target) for each in requests if each.target}
+            if missing := sorted(name for name, queue in wanted.items() if queue not in served):
+                log.warning("%s", no_device(missing))
 
     def _value(self, result: Result, result_type: type[T]) -> T:
         with self.store.read() as db:
@@ -200,7 +234,7 @@ class Session:
                 self.broker.wake_workers()
         except UnavailableError as no_broker:
             try:
-                RemoteCrew(self.store, toolchain).require_worker()
+                RemoteCrew(self.store, toolchain, batch).require_worker()
             except UnavailableError as no_worker:
                 raise still_queued(f"{no_broker}\n{no_worker}", batch) from None
             log.warning("%s\nThe workers will find the jobs by themselves, a little later.", no_broker)
@@ -208,9 +242,11 @@ class Session:
     @contextmanager
     def _crew(self, batch: int, toolchain: str) -> Iterator[Crew]:
         if self.broker:
-            yield RemoteCrew(self.store, toolchain)
+            yield RemoteCrew(self.store, toolchain, batch)
         elif toolchain == self.toolchain.id:
-            with data_plane("local_pool")(self.store, self.settings, self.toolchain, batch) as pool:
+            with data_plane("local_pool")(
+                self.store, self.settings, self.toolchain, batch, self.runner
+            ) as pool:
                 yield pool
         else:
             raise UnavailableError(

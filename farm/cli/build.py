@@ -27,6 +27,9 @@ _request_options = options(
     output_option,
     int_io_option,
     click.option("--verify", is_flag=True, help="Also compare the result with the reference kernels."),
+    click.option(
+        "--measure", is_flag=True, help="Run it on a device. A tune chooses by the measured cycles."
+    ),
     detach_option,
     format_options,
 )

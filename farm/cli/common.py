@@ -20,7 +20,7 @@ Decorator = Callable[[Command], Command]
 
 PATH = click.Path(path_type=Path, readable=False)  # one unreadable model must not stop the others
 
-_SETTINGS = ("db", "broker", "concurrency", "job_timeout", "job_memory")
+_SETTINGS = ("db", "broker", "concurrency", "job_timeout", "job_memory", "runner")
 
 
 def options(*decorators: Decorator) -> Decorator:
@@ -44,6 +44,9 @@ _job_options = options(
     ),
     click.option("--job-timeout", type=float, metavar="SECONDS", help="For a job run here.  [default: 900]"),
     click.option("--job-memory", metavar="SIZE", help="For a job run here.  [default: 8GiB]"),
+    click.option(
+        "--runner", metavar="COMMAND", help="Runs models on a device here, as farm-runner-qemu does."
+    ),
 )
 output_option = click.option(
     "-o",
@@ -92,7 +95,7 @@ def _warm_up(stack: ExitStack, kind: str, settings: dict[str, Any]) -> None:
     from farm.settings import Settings
     from farm.toolchain import data_plane
 
-    if not Settings.load(**settings).broker:
+    if not Settings.load(broker=settings["broker"], db=settings["db"]).broker:
         stack.enter_context(data_plane("warm_up")(kind))
 
 

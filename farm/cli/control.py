@@ -57,6 +57,12 @@ _WORKER_COLUMNS = (
     Column("busy", lambda worker: f"{worker.running}/{worker.slots}", right=True),
     Column("since (UTC)", "started_at"),
 )
+_DEVICE_COLUMNS = (
+    Column("device for", lambda worker: ", ".join(worker.devices)),
+    Column("runner", "runner"),
+    Column("state", lambda worker: "busy" if worker.device_busy else "idle"),
+    Column("worker", "name"),
+)
 
 
 @click.command()
@@ -165,14 +171,16 @@ def retry(farm: "Farm", batch: int, output: Path | None, detach: bool, format: F
 @format_options
 @with_farm()
 def workers(farm: "Farm", format: Format) -> None:
-    """List the live workers. A worker takes only the jobs of its own toolchain.
+    """List the live workers and their devices. A worker takes only the jobs of its own toolchain.
 
     \b
     Example:
       farm workers
     """
-    print_rows(
-        farm.workers(), _WORKER_COLUMNS, format, empty="No worker is running. Start one with: farm worker"
-    )
+    alive = farm.workers()
+    print_rows(alive, _WORKER_COLUMNS, format, empty="No worker is running. Start one with: farm worker")
     if format == "table":
+        if with_device := [worker for worker in alive if worker.devices]:
+            click.echo()
+            print_rows(with_device, _DEVICE_COLUMNS, format)
         print_text(f"The toolchain here is {farm.toolchain.id}.")

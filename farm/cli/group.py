@@ -30,7 +30,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "layers": ("query:layers", "List an artifact's layers, or the slowest of all."),
         "get": ("export:get", "Write an artifact as .tflite, raw or C."),
         "sql": ("query:sql", "Query the store."),
-        "measure": ("query:measure", "Record cycles measured on a board."),
+        "measure": ("measure:measure", "Run a build on a device, or record its measured cycles."),
         "pin": ("upkeep:pin", "Keep an artifact whatever gc is told."),
         "gc": ("upkeep:gc", "Prune the store by age or size."),
     },

@@ -1,9 +1,7 @@
-"""farm artifacts, show, layers, sql, measure and targets."""
+"""farm artifacts, show, layers, sql and targets."""
 
-import re
 from collections.abc import Sequence
 from operator import itemgetter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,7 +19,7 @@ from farm.cli.output import (
     print_text,
     printable,
 )
-from farm.records import SORT_KEYS, SOURCES, Detail, Entry, Measurement, Source
+from farm.records import SORT_KEYS, Detail, Entry
 from farm.report import reproduce, wording
 from farm.targets import BUILTIN_TARGETS, format_size
 
@@ -51,7 +49,7 @@ _WORST_LAYER_COLUMNS = (
 )
 
 
-def _print_entries(entries: Sequence[Entry], format: Format) -> None:
+def print_entries(entries: Sequence[Entry], format: Format) -> None:
     columns = [
         Column("artifact", "short_id"),
         Column("model", "model"),
@@ -90,7 +88,7 @@ def artifacts(farm: "Farm", format: Format, **query: Any) -> None:
     """
     entries = farm.artifacts(**query)
     shown = entries[:_TABLE_ROWS] if format == "table" and not query["limit"] else entries
-    _print_entries(shown, format)
+    print_entries(shown, format)
     if len(shown) < len(entries):
         print_text(f"These are {len(shown)} of {len(entries):,}. For more, use --limit, --json or --csv.")
 
@@ -132,7 +130,7 @@ def _figures(detail: Detail) -> list[tuple[str, str]]:
     assert entry.cycles_by
     figures = [
         ("cycles", f"{entry.cycles:,}, {wording.ESTIMATORS[entry.cycles_by]}"),
-        ("measured", wording.measured(entry)),
+        ("measured", wording.measured_against_estimate(entry)),
         ("SRAM", f"{entry.sram_bytes:,} bytes, plus a reserve of {entry.reserve_bytes:,}"),
         ("arena", f"{entry.arena_bytes:,} bytes, and {entry.fast_scratch_bytes:,} of fast scratch"),
         ("flash", f"{entry.flash_bytes:,} bytes"),
@@ -197,6 +195,8 @@ def sql(farm: "Farm", query: str, format: Format) -> None:
       v_failed_checks those checks, with their reasons
       v_runs          each sweep, with counts by status
       v_measurements  every measured cycle count
+      v_device_runs   every run on a device, with or without a count
+      v_estimator_error  how far the estimates are from the counts, by target
 
     \b
     Example:
@@ -208,39 +208,6 @@ def sql(farm: "Farm", query: str, format: Format) -> None:
         print_csv(rows, answer.columns)
     else:
         print_rows(rows, [Column(name, name) for name in answer.columns], format, empty="No rows.")
-
-
-@click.command()
-@click.argument("what", type=click.Path(readable=False), metavar="ARTIFACT|FILE.csv")
-@click.argument("cycles", required=False)
-@click.option(
-    "--source", type=click.Choice(SOURCES), default="board", help="fvp is Arm's simulator.  [default: board]"
-)
-@click.option("-t", "--target", metavar="NAME", help="Needed if several targets led to the same bytes.")
-@format_options
-@with_farm()
-def measure(
-    farm: "Farm", what: str, cycles: str | None, source: Source, target: str | None, format: Format
-) -> None:
-    """Record the NPU cycles that an artifact really took.
-
-    A CSV file has the columns artifact and cycles, and may have source and target. Measured artifacts are
-    pinned, so gc keeps them.
-
-    \b
-    Example:
-      farm measure 3f9a 412500
-      farm measure bench.csv --source fvp
-    """
-    from farm.measurements import parse_cycles, read_measurements
-
-    if cycles is None and re.fullmatch("[0-9a-fA-F]+", what) and not Path(what).exists():
-        raise click.UsageError(f"Give the count after the artifact, as in: farm measure {what} 412500")
-    if cycles is None:
-        measurements = read_measurements(Path(what), source, target)
-    else:
-        measurements = [Measurement(what, parse_cycles(cycles), source, target)]
-    _print_entries(farm.measure(measurements), format)
 
 
 @click.command()

@@ -52,10 +52,14 @@ def show_results(results: "Sequence[Result]", format: Format) -> None:
 
 
 def _show_table(results: "Sequence[Result]") -> None:
+    columns = list(_COLUMNS)
+    if any(result.board_cycles or result.fvp_cycles for result in results):
+        # It takes the place of flash, to stay within 80 columns.
+        columns[4:6] = Column("measured", lambda each: each.board_cycles or each.fvp_cycles), columns[4]
     if len({result.target for result in results}) > 1:
-        print_table(results, _COLUMNS)
+        print_table(results, columns)
     else:  # leave the room to the models' names
-        print_table(results, [Column(f"on {results[0].target}", "model"), *_COLUMNS[2:]])
+        print_table(results, [Column(f"on {results[0].target}", "model"), *columns[2:]])
 
 
 def _show_sentences(results: "Sequence[Result]") -> None:
@@ -129,4 +133,5 @@ def _summary(built: "Sequence[Result]", in_detail: bool) -> Iterator[str]:
             yield f"{overwriting} of these builds overwrite their input buffer; --json says which."
         if paths := [Path(result.path) for result in built if result.path]:
             yield f"Wrote {len(paths)} files under {paths[0].parents[1]}"
-    yield "Cycles are estimates of NPU time. They leave out the operators on the CPU."
+    measured = ", unless marked as measured" * any(each.board_cycles or each.fvp_cycles for each in built)
+    yield f"Cycles are estimates of NPU time{measured}. They leave out the operators on the CPU."

@@ -2,11 +2,13 @@
 
 import signal
 import threading
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
-from farm.cli.common import broker_option, log_to_stderr, with_farm
+from farm.cli.common import broker_option, log_to_stderr, target_options, with_farm
+from farm.targets import NamedTarget
 
 if TYPE_CHECKING:
     from farm import Farm
@@ -20,18 +22,31 @@ if TYPE_CHECKING:
     metavar="SECONDS",
     help="On SIGTERM, how long running jobs get before they are handed back.  [default: 20]",
 )
+@click.option("--device-only", is_flag=True, help="Take no jobs but the device's.")
+@partial(target_options, optional=True)
 @with_farm(runs_jobs=True)
-def worker(farm: "Farm", grace: float) -> None:
+def worker(
+    farm: "Farm",
+    grace: float,
+    device_only: bool,
+    targets: list[NamedTarget] | None,
+    memory_mode: str | None = None,
+) -> None:
     """Run the farm's jobs, as a Celery worker, until stopped.
+
+    With -t and --runner it also offers a device, which one job at a time holds for up to --job-timeout.
 
     \b
     Example:
       farm worker --db postgresql://farm@db/farm --broker redis://queue -j 4
+      farm worker -t corstone-300 --runner farm-runner-qemu
     """
     from farm.toolchain import data_plane
 
+    if bool(targets) != (farm.runner is not None) or ((device_only or memory_mode) and not targets):
+        raise click.UsageError("A device needs both -t TARGET and --runner COMMAND.")
     log_to_stderr()
-    data_plane("serve")(farm, grace)
+    data_plane("serve")(farm, grace, targets or (), device_only)
 
 
 @click.command()

@@ -24,6 +24,16 @@ def measured(entry: Entry) -> str:
     return ", ".join(f"{entry.measured(source):,} {source}" for source in SOURCES if entry.measured(source))
 
 
+def estimate_error(entry: Entry) -> str:
+    """Against the most trusted count, which the entry must have."""
+    count = next(filter(None, map(entry.measured, SOURCES)))
+    return f"the estimate is off by {(entry.cycles or 0) / count - 1:+.1%}"
+
+
+def measured_against_estimate(entry: Entry) -> str:
+    return measured(entry) and f"{measured(entry)}; {estimate_error(entry)}"
+
+
 def why(placed: Placement) -> str:
     sentences = filter(None, (placed.reason or placed.rule, placed.advice))
     return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences)

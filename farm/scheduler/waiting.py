@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from sqlalchemy import Connection
@@ -12,6 +12,7 @@ from farm.spec.errors import UnavailableError
 from farm.store.activity import Progress, batch_progress, live_workers
 from farm.store.batches import watch
 from farm.store.database import Store
+from farm.store.devices import served_queues, stranded_targets
 
 T = TypeVar("T")
 
@@ -30,13 +31,19 @@ class Crew(Protocol):
 class RemoteCrew:
     """The workers that share the store."""
 
-    def __init__(self, store: Store, toolchain: str) -> None:
+    def __init__(self, store: Store, toolchain: str, batch: int) -> None:
+        self._batch = batch
         self._store = store
         self._toolchain = toolchain
         self._started = time.monotonic()
 
     def pause(self, progress: Progress) -> None:
         self.require_worker()
+        if not progress.running:
+            with self._store.read() as db:
+                stranded = stranded_targets(db, self._batch, served_queues(db, self._toolchain))
+            if stranded:
+                raise UnavailableError(no_device(stranded))
         time.sleep(min(0.02 + (time.monotonic() - self._started) / 50, 1.0))
 
     def require_worker(self) -> None:
@@ -48,7 +55,10 @@ class RemoteCrew:
 
 def missing_worker(store: Store, db: Connection, toolchain: str) -> str | None:
     """Why no worker can take a job of this toolchain, if none can."""
-    toolchains = {worker.toolchain for worker in live_workers(db) if not worker.local}
+    remote = [worker for worker in live_workers(db) if not worker.local]
+    toolchains = {worker.toolchain for worker in remote if worker.slots}
+    if remote and not toolchains:
+        return "Every worker has --device-only, and a measurement needs an ordinary one too: farm worker"
     if not toolchains:
         return f"No worker is running on {store}. Start one with: farm worker"
     if toolchain not in toolchains:
@@ -57,6 +67,13 @@ def missing_worker(store: Store, db: Connection, toolchain: str) -> str | None:
             f"{', '.join(sorted(toolchains))}. Install the same npu-farm, Vela and LiteRT on both sides."
         )
     return None
+
+
+def no_device(targets: Sequence[str]) -> str:
+    return (
+        f"No worker of this toolchain has a device for {', '.join(targets)}. "
+        f"Offer one with: farm worker -t {targets[0]} --runner COMMAND"
+    )
 
 
 def wait_for_batch(

@@ -7,16 +7,18 @@ import msgspec
 from msgspec import Struct
 
 from farm.spec.build import Build
+from farm.spec.device import DeviceRun
 from farm.spec.target import Target
 from farm.spec.verdict import Finding
 
 T = TypeVar("T")
 
 Cause = Literal[
-    "model", "no_fit", "usage", "crash", "timeout", "memory", "lost", "damaged", "cancelled", "bug"
+    "model", "no_fit", "usage", "crash", "timeout", "memory", "lost", "damaged", "device", "cancelled", "bug"
 ]
 # These follow from the job's input. The rest are accidents, and are not remembered as its answer.
 REPEATABLE_CAUSES = ("model", "no_fit", "usage", "crash")
+ANY_WORKER = ""  # the queue of a job that needs no device
 
 
 def sha256(data: bytes) -> str:
@@ -28,12 +30,18 @@ def digest(*values: object) -> str:
     return sha256(msgspec.json.encode(values, order="sorted"))
 
 
+def target_id(target: Target) -> str:
+    """It also names the queue of that target's devices."""
+    return digest(target)
+
+
 class Call(Struct, frozen=True):
     """A job to be run. Equal calls are one job, whoever makes them."""
 
     kind: str
     args: Any
     cost: float = 0.0  # how long it takes beside its siblings, in any unit: the longest start first
+    queue: str = ANY_WORKER
 
     def key(self, toolchain: str) -> str:
         return digest(toolchain, self.kind, self.args)
@@ -85,6 +93,8 @@ class Products(Struct):
     block_records: list[BlockRecord] = []
     kept: KeptBuild | None = None
     findings: list[Finding] = []
+    runs: list[DeviceRun] = []
+    is_sample: bool = False  # the answer may differ next time, so the same call makes a new job
     memo: dict[str, bytes] = {}  # JSON values that the job finds again when it is resumed
 
 

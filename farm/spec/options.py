@@ -34,6 +34,7 @@ class BuildOptions(Struct, frozen=True, omit_defaults=True):
     vela: VelaOptions = VelaOptions()
     int_io: bool = False
     verify: bool = False
+    measure: bool = False  # run it on a device of the target
 
 
 class TuneOptions(Struct, frozen=True, omit_defaults=True):
@@ -44,3 +45,4 @@ class TuneOptions(Struct, frozen=True, omit_defaults=True):
     int_io: bool = False
     verify: bool = False  # makes the reference check, which always runs, the thorough one
     sram_is_default: bool = False  # `limits.sram` is a board's, so a compiled input's own needs bound it too
+    measure: bool = False  # run it on a device of the target

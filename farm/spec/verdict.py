@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from farm.spec.build import Check
+from farm.spec.target import Target
 
 
 class VerifyOptions(Struct, frozen=True, omit_defaults=True):
@@ -33,6 +34,7 @@ class Finding(Struct, frozen=True):
     model: str | None = None  # None where the check does not depend on it
     accelerator: str | None = None
     inputs: str = ""  # names the values that the file ran on
+    target: Target | None = None  # a failure on a device holds only for its target
 
 
 class Verdict(Struct, frozen=True):

@@ -10,10 +10,11 @@ from sqlalchemy import Connection, Select, case, delete, exists, func, select
 
 from farm.records import UNFINISHED, State
 from farm.spec.errors import UsageError
+from farm.spec.jobs import ANY_WORKER
 from farm.store.batches import require_batch
 from farm.store.columns import Now, upsert
 from farm.store.graph import job_tree, last_micro
-from farm.store.tables import attempts, batches, jobs, needs, requests, workers
+from farm.store.tables import attempts, batches, devices, jobs, needs, requests, workers
 from farm.store.verdicts import CHECK_FAILURE
 from farm.toolchain import Toolchain
 
@@ -38,6 +39,9 @@ class WorkerInfo(Struct, frozen=True):
     local: bool
     running: int
     started_at: datetime
+    devices: tuple[str, ...] = ()  # the targets that its device serves
+    runner: str | None = None  # that device's program
+    device_busy: bool = False
 
 
 class BatchInfo(Struct, frozen=True):
@@ -90,9 +94,21 @@ def retire_worker(db: Connection, name: str) -> None:
 
 
 def live_workers(db: Connection) -> list[WorkerInfo]:
-    running = Counter(db.scalars(select(jobs.c.worker).where(jobs.c.state == "running")))
+    held = db.execute(select(jobs.c.worker, jobs.c.queue).where(jobs.c.state == "running"))
+    running = Counter((worker, queue != ANY_WORKER) for worker, queue in held)
+    offers = db.execute(select(devices).order_by(devices.c.target_name)).all()
     return [
-        WorkerInfo(row.name, row.toolchain, row.slots, row.local, running[row.name], row.created_at)
+        WorkerInfo(
+            row.name,
+            row.toolchain,
+            row.slots,
+            row.local,
+            running[row.name, False],
+            row.created_at,
+            tuple(offer.target_name for offer in offers if offer.worker == row.name),
+            next((offer.runner for offer in offers if offer.worker == row.name), None),
+            bool(running[row.name, True]),
+        )
         for row in db.execute(select(workers).where(workers.c.expires_at > Now()).order_by(workers.c.name))
     ]
 

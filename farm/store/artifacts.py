@@ -6,14 +6,10 @@ from msgspec.structs import asdict
 from sqlalchemy import Connection, insert, select
 
 from farm.spec.errors import UsageError
-from farm.spec.jobs import KeptBuild, digest, sha256
+from farm.spec.jobs import KeptBuild, sha256, target_id
 from farm.spec.target import Target
 from farm.store.columns import insert_new
 from farm.store.tables import artifacts, layers, models, targets
-
-
-def target_id(target: Target) -> str:
-    return digest(target)
 
 
 def put_targets(db: Connection, specs: Iterable[Target]) -> dict[Target, str]:

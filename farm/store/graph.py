@@ -54,6 +54,7 @@ def ensure_jobs(
             "kind": calls[key].kind,
             "args": msgspec.json.encode(calls[key].args),
             "cost": calls[key].cost if cost is None else cost,
+            "queue": calls[key].queue,
         }
         for key in missing
     ]

@@ -26,12 +26,14 @@ from sqlalchemy import (
     update,
 )
 
-from farm.spec.jobs import REPEATABLE_CAUSES, Call, Failure, Outcome, Products, sha256
+from farm.spec.jobs import ANY_WORKER, REPEATABLE_CAUSES, Call, Failure, Outcome, Products, sha256
 from farm.store.artifacts import put_artifact
 from farm.store.blobs import hold_blobs, holds_blobs, put_blobs
 from farm.store.block_configs import put_block_records
 from farm.store.columns import Now
+from farm.store.devices import FAULTED, has_faulted, has_other_device
 from farm.store.graph import answer_key, depend_on, dependency_outcomes
+from farm.store.measurements import put_runs
 from farm.store.tables import attempts, dependencies, jobs, needs
 from farm.store.verdicts import put_findings
 
@@ -93,12 +95,24 @@ class Claim(Struct, frozen=True):
 
 
 def claim(
-    db: Connection, worker: str, toolchain: str, lease: float, batch: int | None = None, micro: str = ""
+    db: Connection,
+    worker: str,
+    toolchain: str,
+    lease: float,
+    batch: int | None = None,
+    micro: str = "",
+    queues: Collection[str] | None = None,
 ) -> Claim | None:
-    """Take the most urgent queued job, of one batch or of any."""
+    """Take the most urgent queued job, of one batch or of any.
+
+    A device names its `queues`. If they are empty it serves any target, as a command's own runner does.
+    """
     values = {"worker": worker, "own_toolchain": toolchain, "lease": lease}
+    values |= {} if queues is None else {"own_name": worker}
     scope = {} if batch is None else {"batch": batch}
-    job = db.execute(_claim_statement(bool(scope)), values | scope).first()
+    job = db.execute(
+        _claim_statement(bool(scope), None if queues is None else tuple(queues)), values | scope
+    ).first()
     return None if job is None else Claim(job.id, job.attempt, job.kind, job.args, job.memo or {}, micro)
 
 
@@ -119,7 +133,7 @@ def finish(db: Connection, claim: Claim, outcome: Outcome, products: Products, l
         "cause": failure and failure.cause,
         "error": failure and failure.message,
         "micro": claim.micro,
-        "repeatable": not failure or failure.cause in REPEATABLE_CAUSES,
+        "repeatable": failure.cause in REPEATABLE_CAUSES if failure else not products.is_sample,
     }
     if failure:
         log = f"{log}\n{failure.message}".strip()
@@ -178,6 +192,16 @@ def lose(db: Connection, claim: Claim, failure: Failure, log: str = "") -> None:
     _end_attempt(db, claim, _LEAVE, values, "lost", f"{log}\n{failure.message}".strip())
 
 
+def pass_on(db: Connection, claim: Claim, log: str) -> bool:
+    """Queue a job again after its device has failed, if another has yet to try it. Return whether so."""
+    if not db.scalar(
+        select(has_other_device(jobs, jobs.c.worker)).select_from(jobs).where(_HELD), _held(claim)
+    ):
+        return False
+    _end_attempt(db, claim, _LEAVE, {"state": "queued"}, FAULTED, log)
+    return True
+
+
 def reap(db: Connection) -> int:
     """Take back the jobs whose leases have run out, and say how many."""
     overdue = select(jobs).where(jobs.c.state == "running", jobs.c.lease_expires_at < Now())
@@ -189,7 +213,7 @@ def reap(db: Connection) -> int:
 
 
 @cache
-def _claim_statement(of_one_batch: bool) -> Update:
+def _claim_statement(of_one_batch: bool, queues: tuple[str, ...] | None) -> Update:
     queued = jobs.alias()
     first = (
         select(queued.c.id)
@@ -198,6 +222,14 @@ def _claim_statement(of_one_batch: bool) -> Update:
         .limit(1)
         .with_for_update(skip_locked=True, key_share=True)
     )
+    if queues is None:
+        first = first.where(queued.c.queue == ANY_WORKER)
+    else:
+        name = bindparam("own_name", type_=Text)
+        first = first.where(
+            queued.c.queue.in_(queues) if queues else queued.c.queue != ANY_WORKER,
+            ~(has_faulted(queued, name) & has_other_device(queued, name)),
+        )
     if of_one_batch:
         first = first.where(
             exists().where(needs.c.job_id == queued.c.id, needs.c.batch_id == bindparam("batch"))
@@ -246,5 +278,6 @@ def _put_products(db: Connection, job: Row[Any], products: Products) -> None:
     hold_blobs(db, ((job.id, blob) for blob in contents))
     put_block_records(db, job.toolchain, products.block_records)
     put_findings(db, job.id, products.findings)
+    put_runs(db, job.worker, products.runs)
     if kept:
         put_artifact(db, job.id, job.toolchain, kept)

@@ -5,23 +5,25 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, func, select
 
-from farm.records import Result
+from farm.records import SOURCES, Result
 from farm.spec.jobs import Outcome, TuneSummary
 from farm.store.graph import OUTCOME_COLUMNS, outcome_of
+from farm.store.measurements import latest_count
 from farm.store.tables import artifacts, jobs, requests
 from farm.store.verdicts import CHECK_FAILURE, WITHHELD
 
 _FIGURES = [column for column in artifacts.c if column.name in Result.__struct_fields__]
+_COUNTS = [latest_count(source) for source in SOURCES]
 
 
 def batch_results(db: Connection, batch: int) -> list[Result]:
     """One result for each request, in the order that they were submitted."""
     objection = func.coalesce(WITHHELD.c.error, CHECK_FAILURE).label("objection")
     rows = db.execute(
-        select(requests, *OUTCOME_COLUMNS, artifacts.c.sha256, *_FIGURES, objection)
+        select(requests, *OUTCOME_COLUMNS, artifacts.c.sha256, *_FIGURES, *_COUNTS, objection)
         .join_from(requests, jobs)
         .outerjoin(artifacts, artifacts.c.job_id == jobs.c.id)
-        .outerjoin(WITHHELD, WITHHELD.c.artifact == artifacts.c.sha256)
+        .outerjoin(WITHHELD, WITHHELD.c.build == artifacts.c.id)
         .where(requests.c.batch_id == batch)
         .order_by(requests.c.id)
     )
@@ -46,7 +48,9 @@ def _result(row: Row[Any]) -> Result:
     if row.objection:
         return Result(**fields, status="failed", cause="model", error=row.objection)
     if row.sha256:
-        fields |= {"artifact": row.sha256} | {column.name: row._mapping[column] for column in _FIGURES}
+        fields |= {"artifact": row.sha256} | {
+            each.name: getattr(row, each.name) for each in (*_FIGURES, *_COUNTS)
+        }
         if row.kind == "tune":
             fields |= msgspec.structs.asdict(msgspec.json.decode(row.result, type=TuneSummary))
     return Result(**fields, status=row.state, cause=row.cause, error=row.error)

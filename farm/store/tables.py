@@ -23,7 +23,7 @@ from farm.spec.build import Checks, FrontPoint, Placement, Shape
 from farm.spec.target import Target
 from farm.store.columns import EncodedJson, Id, Json, Now, UserText
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData(
     naming_convention={
@@ -96,6 +96,16 @@ workers = Table(
     required("micro", Text, server_default=""),  # its version of tflite-micro
 )
 
+# The queues that a worker's one device serves. A queue is named by its target's id.
+devices = Table(
+    "devices",
+    metadata,
+    owner("worker", "workers.name", primary_key=True),
+    Column("queue", Text, primary_key=True),
+    required("target_name", UserText),
+    required("runner", UserText),  # only the program's name, to show: no command is ever read from here
+)
+
 # A finished job never changes, except that it may give up its key: the same call then makes a new job.
 jobs = Table(
     "jobs",
@@ -120,6 +130,7 @@ jobs = Table(
     created_at(),
     Column("started_at", DateTime),  # of the latest attempt
     Column("finished_at", DateTime),
+    required("queue", Text, server_default=""),  # empty unless it needs a device
     CheckConstraint(
         "state IN ('queued', 'running', 'waiting', 'ok', 'no_fit', 'failed', 'cancelled')", name="state"
     ),
@@ -127,7 +138,15 @@ jobs = Table(
     CheckConstraint("(state = 'ok') = (result IS NOT NULL)", name="result"),
     sqlite_autoincrement=True,
 )
-Index("ix_jobs_queue", jobs.c.state, jobs.c.toolchain, jobs.c.priority, jobs.c.cost.desc(), jobs.c.id)
+Index(
+    "ix_jobs_queue",
+    jobs.c.state,
+    jobs.c.toolchain,
+    jobs.c.queue,
+    jobs.c.priority,
+    jobs.c.cost.desc(),
+    jobs.c.id,
+)
 
 attempts = Table(
     "attempts",
@@ -135,7 +154,7 @@ attempts = Table(
     owner("job_id", "jobs.id", primary_key=True),
     Column("number", Integer, primary_key=True),
     required("worker", Text),
-    required("ending", Text),  # the state that the job finished in, or suspended, released or lost
+    required("ending", Text),  # the state that the job finished in, or suspended, released, faulted or lost
     required("log", UserText),
     required("started_at", DateTime),
     required("ended_at", DateTime),
@@ -239,6 +258,7 @@ failed_checks = Table(
     required("standing", Text),
     Column("job_id", ForeignKey("jobs.id", ondelete="SET NULL"), index=True),
     created_at(),
+    Column("target_id", Text),  # null unless it failed on a device
 )
 
 layers = Table(
@@ -292,6 +312,15 @@ measurements = Table(
     required("sha256", Text, index=True),
     required("target_id", ForeignKey("targets.id")),
     required("source", Text),
-    required("cycles", BigInteger),
+    Column("cycles", BigInteger),  # an emulator counts none
     created_at(),
+    # The rest is null unless a runner gave the count.
+    Column("cpu_cycles", BigInteger),
+    Column("cpu_instructions", BigInteger),
+    Column("arena_bytes", BigInteger),
+    Column("estimated_cycles", BigInteger),  # a tune's losers have no row in `artifacts`
+    Column("estimated_by", Text),
+    Column("firmware", UserText),
+    Column("worker", Text),
+    Column("difference", Text),  # from the simulator's outputs; such a count is kept, and never used
 )

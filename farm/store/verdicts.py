@@ -7,17 +7,22 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, bindparam, column, exists, false, func, insert, or_, select, table, update
 
 from farm.spec.build import Check
+from farm.spec.jobs import target_id
+from farm.spec.target import Target
 from farm.spec.verdict import Finding, Verdict
 from farm.store.columns import chunks
 from farm.store.graph import answer_key
 from farm.store.tables import artifacts, failed_checks, jobs, models, targets
 
-_counting = table("v_failed_checks", *map(column, ("artifact", "name", "reason", "error")))
+_counting = table("v_failed_checks", *map(column, ("artifact", "name", "reason", "error", "target_id")))
+_made = artifacts.alias()
 
-# Each withheld artifact, with the sentence that says why.
+# Each withheld row of `artifacts`, with the sentence that says why.
 WITHHELD = (
-    select(_counting.c.artifact, func.min(_counting.c.error).label("error"))
-    .group_by(_counting.c.artifact)
+    select(_made.c.id.label("build"), func.min(_counting.c.error).label("error"))
+    .join_from(_counting, _made, _made.c.sha256 == _counting.c.artifact)
+    .where(_made.c.target_id == func.coalesce(_counting.c.target_id, _made.c.target_id))
+    .group_by(_made.c.id)
     .subquery()
 )
 # For a query of jobs: why the file that this one checked has failed, or else null.
@@ -36,21 +41,32 @@ class Unchecked(NamedTuple):
 
 
 def put_findings(db: Connection, job: int, findings: Iterable[Finding]) -> None:
-    """Keep the failures. A pass lifts only an earlier release's failure, of that check on those inputs."""
+    """Keep the failures. A pass lifts only an earlier release's failure, of that check on those inputs.
+
+    A device's pass is reported only where the user asks to clear its failure.
+    """
     for finding in findings:
         asked = {
             "sha256": finding.file,
             "name": finding.name,
             "model_sha256": finding.model,
             "inputs": finding.inputs,
+            "target_id": finding.target and target_id(finding.target),
         }
         if finding.check.result == "fail":
             found = {"accelerator": finding.accelerator, "reason": finding.check.reason, "job_id": job}
             db.execute(insert(failed_checks), asked | found | {"standing": "firm"})
+            if finding.target:
+                _forget_tunes(db, finding.file, finding.target)
         elif finding.check.result == "pass":
-            db.execute(
-                update(failed_checks).filter_by(**asked, standing="doubtful").values(standing="lifted")
-            )
+            liftable = "firm" if finding.target else "doubtful"
+            db.execute(update(failed_checks).filter_by(**asked, standing=liftable).values(standing="lifted"))
+
+
+def _forget_tunes(db: Connection, file: str, target: Target) -> None:
+    """Have the tunes that chose a file choose again, when they are next asked for."""
+    chose = select(artifacts.c.job_id).filter_by(sha256=file, target_id=target_id(target))
+    db.execute(update(jobs).where(jobs.c.id.in_(chose), jobs.c.kind == "tune").values(key=None))
 
 
 def failures_of(db: Connection, artifact: str) -> dict[str, Check]:
@@ -59,12 +75,27 @@ def failures_of(db: Connection, artifact: str) -> dict[str, Check]:
     return {name: Check("fail", reason) for name, reason in db.execute(found)}
 
 
+def device_failures(db: Connection, file: str, target: Target) -> list[str]:
+    """Why devices have had a file withheld for a target. It need not have been any request's artifact."""
+    firm = select(failed_checks.c.reason).filter_by(sha256=file, target_id=target_id(target), standing="firm")
+    return list(db.scalars(firm.order_by(failed_checks.c.id)))
+
+
 def withheld(db: Connection, candidates: Iterable[str]) -> dict[str, str]:
-    """Those of these artifacts that must not be handed out, each with the reason."""
+    """Those of these artifacts that must be handed out for no target, each with the reason.
+
+    One that has failed on the device of only some of its targets has failed entries and results for those.
+    """
+    query = (
+        select(artifacts.c.sha256, func.min(WITHHELD.c.error))
+        .outerjoin(WITHHELD, WITHHELD.c.build == artifacts.c.id)
+        .group_by(artifacts.c.sha256)
+        .having(func.count() == func.count(WITHHELD.c.build))
+    )
     return {
         artifact: error
         for chunk in chunks(candidates)
-        for artifact, error in db.execute(select(WITHHELD).where(WITHHELD.c.artifact.in_(chunk)))
+        for artifact, error in db.execute(query.where(artifacts.c.sha256.in_(chunk)))
     }
 
 
@@ -74,7 +105,7 @@ def unchecked(db: Connection, candidates: Iterable[str]) -> list[Unchecked]:
         select(artifacts.c.sha256, models.c.sha256, models.c.name, targets.c.accelerator)
         .join_from(artifacts, models)
         .join(targets)
-        .where(~artifacts.c.checked, artifacts.c.sha256.not_in(select(WITHHELD.c.artifact)))
+        .where(~artifacts.c.checked, artifacts.c.id.not_in(select(WITHHELD.c.build)))
         .distinct()
     )
     return [

@@ -9,6 +9,7 @@ def _latest_measurement(source: str) -> str:
     return f"""(
         SELECT m.cycles FROM measurements m
         WHERE m.sha256 = a.sha256 AND m.target_id = a.target_id AND m.source = '{source}'
+            AND m.difference IS NULL
         ORDER BY m.id DESC LIMIT 1
     ) AS {source}_cycles"""
 
@@ -47,28 +48,33 @@ def _latest_requests(status: str, error: str, condition: str) -> str:
 
 
 _BUILD = "LEFT JOIN artifacts a ON a.job_id = r.job_id AND NOT r.cancelled"
+_FAILED_BUILDS = """
+    v_failed_checks f CROSS JOIN artifacts made
+    WHERE made.sha256 = f.artifact AND made.target_id = coalesce(f.target_id, made.target_id)
+"""
 _BUILD_UNLESS_WITHHELD = f"""
     LEFT JOIN (
-        SELECT made.job_id, min(f.error) AS error
-        FROM v_failed_checks f CROSS JOIN artifacts made WHERE made.sha256 = f.artifact GROUP BY made.job_id
+        SELECT made.job_id, min(f.error) AS error FROM {_FAILED_BUILDS} GROUP BY made.job_id
     ) w ON w.job_id = r.job_id AND NOT r.cancelled
     {_BUILD} AND w.job_id IS NULL
 """
-_IS_WITHHELD = "a.sha256 IN (SELECT artifact FROM v_failed_checks)"
-_WHY_WITHHELD = "(SELECT min(f.error) FROM v_failed_checks f WHERE f.artifact = a.sha256)"
+_IS_WITHHELD = f"a.id IN (SELECT made.id FROM {_FAILED_BUILDS})"
+_WHY_WITHHELD = f"(SELECT min(f.error) FROM {_FAILED_BUILDS} AND made.id = a.id)"
+_TARGET_NAME = "(SELECT min(r.target_name) FROM requests r WHERE r.target_id = m.target_id)"
 
 VIEWS = {
     # A check against another model, or for another accelerator, says nothing about the file.
     "v_failed_checks": """
         SELECT f.sha256 AS artifact, f.name, f.reason, f.created_at AS failed_at,
             'Artifact ' || substr(f.sha256, 1, 10) || ' failed the ' || f.name
-                || ' check, so it is withheld. ' || f.reason AS error
+                || ' check, so it is withheld. ' || f.reason AS error, f.target_id
         FROM failed_checks f
         WHERE f.standing != 'lifted' AND EXISTS (
             SELECT 1 FROM artifacts a JOIN targets t ON t.id = a.target_id
             WHERE a.sha256 = f.sha256
                 AND a.model_sha256 = coalesce(f.model_sha256, a.model_sha256)
                 AND t.accelerator = coalesce(f.accelerator, t.accelerator)
+                AND t.id = coalesce(f.target_id, t.id)
         )
     """,
     "v_results": _requests(
@@ -92,7 +98,34 @@ VIEWS = {
         FROM v_results WHERE run IS NOT NULL GROUP BY run_id, run, requested_at
     """,
     "v_measurements": """
-        SELECT sha256 AS artifact, target_id, source, cycles, created_at AS measured_at FROM measurements
+        SELECT sha256 AS artifact, target_id, source, cycles, created_at AS measured_at, firmware
+        FROM measurements WHERE cycles IS NOT NULL AND difference IS NULL
+    """,
+    "v_device_runs": f"""
+        SELECT m.sha256 AS artifact, {_TARGET_NAME} AS target, m.target_id, m.source, m.cycles,
+            m.estimated_cycles, m.estimated_by, m.cpu_cycles, m.cpu_instructions, m.arena_bytes,
+            m.difference, m.firmware, m.worker, m.created_at AS measured_at
+        FROM measurements m WHERE m.worker IS NOT NULL
+    """,
+    # Each build counts once, with the mean of its samples.
+    "v_estimator_error": f"""
+        SELECT {_TARGET_NAME} AS target, m.target_id, m.source, m.cycles_by,
+            count(*) AS builds, CAST(sum(m.samples) AS INTEGER) AS samples, avg(m.error) AS mean_percent,
+            avg(abs(m.error)) AS mean_absolute_percent, max(abs(m.error)) AS worst_percent
+        FROM (
+            SELECT e.target_id, c.source, e.cycles_by, c.samples, 100 * (e.cycles / c.cycles - 1) AS error
+            FROM (
+                SELECT artifact, target_id, source, count(*) AS samples,
+                    avg(CAST(cycles AS DOUBLE PRECISION)) AS cycles
+                FROM v_measurements GROUP BY artifact, target_id, source
+            ) c JOIN (
+                SELECT sha256, target_id, cycles_by, avg(CAST(cycles AS DOUBLE PRECISION)) AS cycles FROM (
+                    SELECT sha256, target_id, cycles_by, cycles FROM artifacts
+                    UNION SELECT sha256, target_id, estimated_by, estimated_cycles FROM measurements
+                    WHERE estimated_by IS NOT NULL
+                ) known GROUP BY sha256, target_id, cycles_by
+            ) e ON e.sha256 = c.artifact AND e.target_id = c.target_id
+        ) m GROUP BY m.target_id, m.source, m.cycles_by
     """,
 }
 

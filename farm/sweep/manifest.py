@@ -38,6 +38,7 @@ class _Settings(Struct, frozen=True, kw_only=True):
     reserve: Size | None = None
     int_io: bool | None = None
     verify: bool | None = None
+    measure: bool | None = None
     goal: Goal | None = None
     scheduler: Literal["any", "vela"] | None = None
     keep_input: bool | None = None
@@ -214,9 +215,11 @@ def _check_modes(per_model: Iterable[_Settings]) -> None:
 
 def _options(settings: _Settings) -> BuildOptions | TuneOptions:
     limits = Limits(_size(settings.sram), _size(settings.flash), _size(settings.reserve))
-    int_io, verify = bool(settings.int_io), bool(settings.verify)
+    int_io, verify, measure = bool(settings.int_io), bool(settings.verify), bool(settings.measure)
     if settings.mode == "build":
-        return BuildOptions(limits, VelaOptions(settings.optimise or "Performance"), int_io, verify)
+        return BuildOptions(
+            limits, VelaOptions(settings.optimise or "Performance"), int_io, verify, measure=measure
+        )
     return TuneOptions(
         limits,
         goal=settings.goal or "cycles",
@@ -224,6 +227,7 @@ def _options(settings: _Settings) -> BuildOptions | TuneOptions:
         keep_input=bool(settings.keep_input),
         int_io=int_io,
         verify=verify,
+        measure=measure,
     )
 
 

@@ -15,8 +15,10 @@ from farm.scheduler.broker import Broker
 from farm.spec.errors import UnavailableError, UsageError
 from farm.spec.request import Model
 from tests.conftest import start_or_skip
-from tests.support.cluster import ROOT, Cluster, is_gone
+from tests.support.cluster import ROOT, Cluster, farm_cli, is_gone
+from tests.support.fake_device import FakeDevice
 from tests.support.services import TlsRedis, free_port, wait_until
+from tests.support.sweeps import small_model
 from tests.support.toy_jobs import Plan, toy
 
 
@@ -193,3 +195,58 @@ def test_a_worker_refuses_a_pickled_message(make_cluster, tmp_path):
 
     wait_until(refused)
     assert cluster.farm.run([toy()])[0].status == "ok"
+
+
+def test_no_measurement_is_lost_or_overlaps_while_device_workers_die_and_hang(make_cluster, tmp_path):
+    cluster, target = make_cluster(lease=3), "ethos-u55-128"
+    farm, first, second = cluster.farm, FakeDevice(tmp_path, "first"), FakeDevice(tmp_path, "second")
+
+    def offer(device, *flags):
+        return cluster.workers(1, "-t", target, "--runner", device.command, "--device-only", *flags)[0]
+
+    cluster.workers(2)
+    [built] = farm.build(Model("small", small_model()), target)
+    for device in first, second:
+        device.behave(hang=True)
+    doomed, hanging = offer(first), offer(second, "--job-timeout", 6)
+    listed = farm_cli("workers", "--db", farm.settings.db).stdout
+    assert listed.count(target) == listed.count("idle") == 2
+    [queued, *_] = farm.run_on_device(built.artifact, samples=50, detach=True)
+
+    [hang] = wait_until(lambda: first.events("hang"))
+    orphans = [psutil.Process(hang[name]) for name in ("pid", "child")]
+    first.behave()
+    doomed.kill()
+    wait_until(lambda: all(map(is_gone, orphans)))
+    offer(first)
+
+    # The second worker's runner hangs until its time is up, and then the worker itself does, in a run.
+    wait_until(lambda: second.events("hang"))
+    second.behave(seconds=0.5)
+    farm.wait(queued.result.batch)
+    first.behave(seconds=0.3)
+    runs = len(second.events("start"))
+    [later, *_] = farm.run_on_device(built.artifact, samples=4, detach=True)
+    wait_until(lambda: len(second.events("start")) > runs)
+    hanging.suspend()
+    assert {each.status for each in farm.wait(later.result.batch)} == {"ok"}
+    hanging.resume()
+    hanging.terminate()
+    hanging.wait()
+
+    assert [each.status for each in farm.wait(queued.result.batch)] == ["ok"] * 50
+    assert {"lost", "faulted"} <= set(endings(farm, queued.result.batch))
+    assert "lost" in endings(farm, later.result.batch)
+    assert farm.sql("SELECT count(*) FROM v_measurements").rows == [(54,)]
+    assert not any(start["overlaps"] for device in (first, second) for start in device.events("start"))
+
+
+def test_a_client_says_when_no_worker_has_a_device_for_its_target(make_cluster, tmp_path, caplog):
+    cluster, device = make_cluster(patience=2), FakeDevice(tmp_path)
+    cluster.workers(1, "-t", "himax-we2", "--runner", device.command)
+    model = Model("small", small_model())
+    assert cluster.farm.build(model, "himax-we2", measure=True)[0].board_cycles
+    with pytest.raises(UnavailableError, match=r"(?s)has a device for alif-e7-hp.*stays queued"):
+        cluster.farm.build(model, "alif-e7-hp", measure=True)
+    assert "farm worker -t alif-e7-hp --runner" in caplog.text
+    assert len(device.events("start")) == 1

@@ -1,6 +1,8 @@
 """Compiles and runs small firmwares on the host."""
 
+import shlex
 import subprocess
+import sys
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 
@@ -15,3 +17,7 @@ def refusal(*command):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode != 0
     return done.stderr
+
+
+def runner_command(module, *flags):
+    return shlex.join([sys.executable, "-m", f"workers.runners.{module}", *map(str, flags)])

@@ -16,5 +16,8 @@ KINDS = {
     "codegen": "workers.jobs.tune_stages:run_codegen",
     "vela": "workers.jobs.tune_stages:run_vela",
     "check-candidate": "workers.jobs.tune_stages:run_check",
+    "measure": "workers.jobs.measure:run",
+    "device-run": "workers.devices.job:run",
+    "withhold": "workers.jobs.measure:run_withhold",
     "verify": "workers.jobs.verify:run",
 }

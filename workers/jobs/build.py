@@ -1,10 +1,27 @@
 """Compile a model with Vela's schedule."""
 
+from functools import partial
+
+import msgspec
+
+from farm.spec.build import Build
 from farm.spec.options import BuildOptions
 from farm.spec.request import ModelArgs
 from workers.jobs.context import Job
+from workers.jobs.measure import FarmBench
 from workers.pipeline.build import build
 
 
 def run(job: Job, args: ModelArgs[BuildOptions]) -> None:
-    job.keep(build(job.blob(args.model), args.target, args.options), args.model, args.target)
+    compile_model = partial(build, job.blob(args.model), args.target, args.options)
+    if args.options.measure:
+        # The job is replayed while it waits for the device, and must not compile each time.
+        blob = job.once("build", str, lambda: job.put(msgspec.msgpack.encode(compile_model())))
+        job.gather([])  # stores the blob
+        built = msgspec.msgpack.decode(job.blob(blob), type=Build)
+        [sample] = FarmBench(job, args.model, args.target).run([built])
+        if sample.difference:
+            job.report(sample.finding)
+    else:
+        built = compile_model()
+    job.keep(built, args.model, args.target)

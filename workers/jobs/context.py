@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from farm.spec.build import Build
 from farm.spec.jobs import BlockRecord, Call, KeptBuild, Outcome, Products, sha256
 from farm.spec.target import Target
 from farm.spec.verdict import Finding
-from workers.protocol import Channel, FindRecords, Gather, ReadBlob
+from workers.devices.command import RunnerCommand
+from workers.protocol import Channel, FindDeviceFailure, FindRecords, Gather, ReadBlob
 
 T = TypeVar("T")
 
@@ -19,14 +21,16 @@ class Suspended(BaseException):
 
 
 class Job:
-    def __init__(self, runner: Channel, memo: dict[str, bytes]) -> None:
-        self._runner = runner
+    def __init__(self, slot: Channel, memo: dict[str, bytes], runner: RunnerCommand | None) -> None:
+        self._slot = slot
+        self.runner = runner  # of the device that this job holds
         self._memo = memo
         self.products = Products()
+        self.is_sample = False
 
     def blob(self, blob: str) -> bytes:
         """A model, or bytes that a job which has finished or suspended put in the store."""
-        data: bytes = self._runner.ask(ReadBlob(blob), bytes)
+        data: bytes = self._slot.ask(ReadBlob(blob), bytes)
         return data
 
     def put(self, data: bytes) -> str:
@@ -42,9 +46,17 @@ class Job:
         """Have the store remember what checks said of a file, so that one which failed is withheld."""
         self.products.findings += findings
 
+    def device_failure(self, file: bytes, target: Target) -> str | None:
+        """Why a file is withheld for a target, if a device has found it wrong."""
+        return next(iter(self._slot.ask(FindDeviceFailure(sha256(file), target), list[str])), None)
+
+    def do_not_remember(self) -> None:
+        """Have the same call make a new job, because its answer may differ."""
+        self.is_sample = True
+
     def block_records(self, signatures: Sequence[object], record_type: type[T]) -> list[T | None]:
         """The stored record for each signature, which is any value that names a layer and the hardware."""
-        found = self._runner.ask(FindRecords([_canonical(each) for each in signatures]), list[bytes | None])
+        found = self._slot.ask(FindRecords([_canonical(each) for each in signatures]), list[bytes | None])
         decoder = msgspec.json.Decoder(record_type)
         return [None if record is None else decoder.decode(record) for record in found]
 
@@ -57,8 +69,8 @@ class Job:
         If any has yet to finish, this job ends here, and is run again from its start once they all have. So
         keep what comes before cheap, and make the same calls each time: see `once`.
         """
-        plain = [Call(call.kind, msgspec.to_builtins(call.args, str_keys=True), call.cost) for call in calls]
-        outcomes: list[Outcome] | None = self._runner.ask(Gather(plain, self.products), list[Outcome] | None)
+        plain = [replace(call, args=msgspec.to_builtins(call.args, str_keys=True)) for call in calls]
+        outcomes: list[Outcome] | None = self._slot.ask(Gather(plain, self.products), list[Outcome] | None)
         if outcomes is None:
             raise Suspended
         self.products = Products()

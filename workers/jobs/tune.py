@@ -6,6 +6,7 @@ from farm.spec.jobs import Call, JobFailedError, Outcome, TuneSummary
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.request import ModelArgs
 from workers.jobs.context import Job
+from workers.jobs.measure import FarmBench
 from workers.jobs.tune_stages import (
     BlockArgs,
     Built,
@@ -37,7 +38,8 @@ def run(job: Job, args: ModelArgs[TuneOptions]) -> TuneSummary:
         started.append(_SubJobs(job, args, repair_under))
         return started[-1]
 
-    job.keep(tune(stages_of, args.target, args.options), args.model, args.target)
+    bench = FarmBench(job, args.model, args.target)
+    job.keep(tune(stages_of, args.target, args.options, bench), args.model, args.target)
     return started[0].summary
 
 

@@ -3,8 +3,10 @@
 The work itself is done by `Stages`, which may be this process or a farm.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from farm.spec.build import Build, BuildFacts
 from farm.spec.errors import ModelError
@@ -16,8 +18,9 @@ from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.checks import Checked, objection
 from workers.pipeline.tune.limits import no_fit, reserve_bytes, shortfall
 from workers.pipeline.tune.lowering import Lowered
+from workers.pipeline.tune.measured import Bench, are_counted, describe, measured_best, run_finalists
 from workers.pipeline.tune.selection import front_of, ranking, why_vela_won
-from workers.pipeline.tune.shortlist import Order, orders, vela_options
+from workers.pipeline.tune.shortlist import Order, orders, spare_orders, vela_options
 from workers.pipeline.verify.original import NO_SOURCE
 
 Entry = VelaOptions | Order  # how one candidate is made: by Vela, or from our proposals
@@ -44,18 +47,26 @@ class _AllWithheldError(ModelError):
     """Every candidate that fits has failed a check."""
 
 
-def tune(stages_of: Callable[[VelaOptions | None], Stages], target: Target, options: TuneOptions) -> Build:
-    """`stages_of` lowers the model, and takes the `repair_under` of `lower`."""
+def tune(
+    stages_of: Callable[[VelaOptions | None], Stages],
+    target: Target,
+    options: TuneOptions,
+    bench: Bench | None = None,
+) -> Build:
+    """`stages_of` lowers the model, and takes the `repair_under` of `lower`. Only a farm has a `bench`."""
     try:
-        return _Contest(stages_of(None), target, options).winner()
+        return _Contest(stages_of(None), target, options, bench).winner()
     except _AllWithheldError:
         # The fault does not show in the lowering, or only to the thorough check.
-        return _Contest(stages_of(VelaOptions()), target, options).winner()
+        return _Contest(stages_of(VelaOptions()), target, options, bench).winner()
 
 
 class _Contest:
-    def __init__(self, stages: Stages, target: Target, options: TuneOptions) -> None:
+    def __init__(self, stages: Stages, target: Target, options: TuneOptions, bench: Bench | None) -> None:
         self._stages, self._target, self._options = stages, target, options
+        self._bench = bench
+        self._yielded: dict[bytes, Score] = {}  # the files that have passed their checks
+        self._objections: list[str] = []
         lowered, limits = stages.lowered, options.limits
         self._budget = Budget(target, limits, reserve_bytes(lowered.build.image, target, limits))
         if lowered.original and (limits.sram is None or options.sram_is_default):
@@ -67,7 +78,7 @@ class _Contest:
         self._notes = list(lowered.prepared.notes)
 
     def winner(self) -> Build:
-        scores, budget, objections = self._candidates(), self._budget, []
+        scores, budget = self._candidates(), self._budget
         entries = list(scores)
         ranked = [entries[index] for index in ranking([*scores.values()], budget, self._options.goal)]
         if not ranked:
@@ -77,14 +88,57 @@ class _Contest:
             )
             candidate = self._stages.candidate(nearest)
             raise no_fit(candidate.image, candidate.layers, self._target, budget.limits)
-        for entry in ranked:
+        build = (
+            self._measured(ranked, scores)
+            if self._options.measure
+            else next(self._sound(ranked, scores), None)
+        )
+        if build is None:
+            raise _AllWithheldError(
+                f"Every build that fits failed a check, so all are withheld. {self._objections[0]}"
+            )
+        return self._explained(build, [*scores.values()])
+
+    def _sound(self, entries: Sequence[Entry], scores: dict[Entry, Score]) -> Iterator[Build]:
+        """The different builds that may be handed out, checked as they are asked for."""
+        for entry in entries:
+            candidate = self._stages.candidate(entry)
+            if candidate.file in self._yielded:
+                continue
             checked = self._stages.check(entry)
-            if not (reason := objection(checked.checks, scores[entry])):
-                return self._build(self._stages.candidate(entry), checked, [*scores.values()])
-            objections.append(reason)
-            self._notes.append(f"A better build was withheld. {reason}")
-            del scores[entry]
-        raise _AllWithheldError(f"Every build that fits failed a check, so all are withheld. {objections[0]}")
+            reason = objection(checked.checks, scores[entry])
+            if reason := reason or (self._bench and self._bench.refusal(candidate.file)):
+                self._objections.append(reason)
+                which = "A build" if self._options.measure else "A better build"
+                self._notes.append(f"{which} was withheld. {reason}")
+                del scores[entry]
+            else:
+                self._yielded[candidate.file] = scores[entry]
+                yield self._build(candidate, checked)
+
+    def _measured(self, ranked: list[Entry], scores: dict[Entry, Score]) -> Build | None:
+        """The best on the device. Without counts to compare, the best estimate whose outputs were right."""
+        assert self._bench
+        of_vela = [entry for entry in ranked if isinstance(entry, VelaOptions)]
+        ours = [entry for entry in ranked if entry not in of_vela]
+        too_large = [each for each in scores if isinstance(each, VelaOptions) and not of_vela]
+        control = self._sound(sorted(too_large, key=lambda each: scores[each].footprint.sram_bytes), scores)
+        heats = run_finalists(
+            self._bench, {"vela": self._sound(of_vela, scores), "farm": self._sound(ours, scores)}, control
+        )
+        self._notes += map(describe, heats)
+        self._objections += (describe(heat) for heat in heats if heat.run.difference)
+        right = [heat for heat in heats if not heat.run.difference]
+        if ours and all(heat.build.facts.scheduled_by == "vela" for heat in right):
+            self._why_not_ours = "all of ours that fit are withheld"
+        if right and are_counted(right):
+            if ours:
+                self._why_not_ours = self._why_not_ours or "none of ours was better when measured"
+            return measured_best(right, self._budget, self._options.goal).build
+        self._notes.append("There are no counts to compare, so the estimates decide.")
+        builds = {heat.build.artifact: heat.build for heat in right}
+        files = (self._stages.candidate(entry).file for entry in ranked if entry in scores)
+        return next((builds[file] for file in files if file in builds), None)
 
     def _candidates(self) -> dict[Entry, Score]:
         ours = self._our_orders()
@@ -113,20 +167,15 @@ class _Contest:
             self._note_failure(points)
             return []
         self._points = points
-        return orders(points, self._budget, self._options.goal, self._stages.lowered.constant_bytes)
+        request = points, self._budget, self._options.goal, self._stages.lowered.constant_bytes
+        return [*dict.fromkeys(orders(*request) + (spare_orders(*request) if self._options.measure else []))]
 
     def _note_failure(self, error: Exception) -> None:
         """A stage of ours that fails leaves Vela's builds to choose from."""
         self._why_not_ours = f"our scheduler failed: {error}"
 
-    def _build(self, candidate: Candidate, checked: Checked, scores: list[Score]) -> Build:
+    def _build(self, candidate: Candidate, checked: Checked) -> Build:
         score, prepared = candidate.score, self._stages.lowered.prepared
-        if score.scheduled_by == "vela":
-            ours = [each for each in scores if each.scheduled_by == "farm"]
-            why = self._why_not_ours or why_vela_won(score, ours, self._budget, self._options.goal)
-            self._notes.append(f"Vela's schedule ({score.label}) is kept: {why}.")
-        if self._stages.lowered.original:
-            self._notes.append(NO_SOURCE.reason)
         facts = BuildFacts(
             footprint=score.footprint,
             reserve_bytes=self._budget.reserve,
@@ -137,8 +186,20 @@ class _Contest:
             placements=prepared.placements,
             layers=candidate.layers,
             input_overwritten=checked.input_overwritten,
-            notes=(*candidate.notes, *self._notes),
-            front=front_of(self._points, scores, self._budget, score.footprint.flash_bytes),
+            notes=candidate.notes,
             repairs=prepared.repairs + candidate.repairs,
         )
         return Build(candidate.file, facts)
+
+    def _explained(self, build: Build, scores: list[Score]) -> Build:
+        """The winner, with what became of the others."""
+        facts = build.facts
+        if facts.scheduled_by == "vela":
+            score = self._yielded[build.artifact]
+            ours = [each for each in scores if each.scheduled_by == "farm"]
+            why = self._why_not_ours or why_vela_won(score, ours, self._budget, self._options.goal)
+            self._notes.append(f"Vela's schedule ({score.label}) is kept: {why}.")
+        if self._stages.lowered.original:
+            self._notes.append(NO_SOURCE.reason)
+        front = front_of(self._points, scores, self._budget, facts.footprint.flash_bytes)
+        return replace(build, facts=replace(facts, notes=(*facts.notes, *self._notes), front=front))

@@ -10,6 +10,8 @@ from workers.pipeline.cascade.options import DEFAULT_SEARCH, SearchOptions
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.vela.options import STOCK_OPTIONS, VelaSearch
 
+_SPARES = 6  # twice the finalists, since some come out as the same file, or too large
+
 
 class Order(NamedTuple):
     """The proposals that are worth generating for one budget, of which one becomes a candidate."""
@@ -64,6 +66,14 @@ def orders(
         # They count towards the limit, and all of those above may come out too long.
         found += orders(points, budget._replace(limits=Limits(), most=None), "sram", constant_bytes, options)
     return list(dict.fromkeys(found))
+
+
+def spare_orders(points: Sequence[Point], budget: Budget, goal: Goal, constant_bytes: int) -> list[Order]:
+    """The next best points that fit, for a device to judge: `orders` trusts the estimates, and makes few."""
+    room = budget.fast_bytes(constant_bytes)
+    fitting = [point for point in points if _within(point.fast_bytes, room)]
+    fitting.sort(key=lambda point: (point.arena_bytes if goal == "sram" else 0, point.cycles))
+    return [Order((point.proposal,), (point.fast_bytes,)) for point in fitting[:_SPARES]]
 
 
 def _orders(

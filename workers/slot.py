@@ -1,6 +1,7 @@
 """Run a claimed job in a child process, answer its questions, and commit how it ended."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -17,11 +18,13 @@ from farm.store.blobs import read_blob
 from farm.store.block_configs import find_block_records
 from farm.store.database import Store
 from farm.store.leases import Claim
+from farm.store.verdicts import device_failures
 from farm.targets import format_size
+from workers.devices.command import RunnerCommand
 from workers.jobs import KINDS
 from workers.linux import SIGNALS_FROM_OUTSIDE, how_it_ended, resident_bytes
 from workers.process import ChildProcess, start_child
-from workers.protocol import Done, FindRecords, FromChild, Gather, ReadBlob, Start
+from workers.protocol import Done, FindDeviceFailure, FindRecords, FromChild, Gather, ReadBlob, Start
 
 T = TypeVar("T")
 
@@ -35,10 +38,18 @@ _KILLED = Failure("lost", "The job's process was killed from outside, as when a 
 log = logging.getLogger(__name__)
 
 
-class Runner:
+class Slot:
     """One slot of a pool. One thread calls `drain`; others may call `enforce_limits` and `interrupt`."""
 
-    def __init__(self, store: Store, settings: Settings, toolchain: str, give_up: threading.Event) -> None:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        toolchain: str,
+        give_up: threading.Event,
+        runner: RunnerCommand | None = None,
+    ) -> None:
+        self.runner = runner  # if it has one, it takes only jobs that need its device
         self._store = store
         self._settings = settings
         self._toolchain = toolchain
@@ -110,7 +121,8 @@ class Runner:
         """How the job ended, or None if it is suspended, and what it printed."""
         child = self._ready_child()
         with self._lock:
-            self._deadline = time.monotonic() + self._settings.job_timeout
+            # A device's job times its runner itself, and may first have to wait its turn.
+            self._deadline = math.inf if self.runner else time.monotonic() + self._settings.job_timeout
         try:
             done = self._converse(child, claim)
         except DamagedBlobError as error:
@@ -138,7 +150,7 @@ class Runner:
         return self._child
 
     def _converse(self, child: ChildProcess, claim: Claim) -> Done | None:
-        reply: object = Start(KINDS[claim.kind], claim.args, claim.memo)
+        reply: object = Start(KINDS[claim.kind], claim.args, claim.memo, self.runner)
         while True:
             child.channel.send(reply)
             if reply is None:
@@ -148,12 +160,15 @@ class Runner:
                 return message
             reply = self._answer(claim, message)
 
-    def _answer(self, claim: Claim, question: ReadBlob | FindRecords | Gather) -> object:
+    def _answer(self, claim: Claim, question: ReadBlob | FindRecords | FindDeviceFailure | Gather) -> object:
         match question:
             case ReadBlob(blob):
                 return self._persist(lambda: read_blob(self._store, blob))
             case FindRecords(signatures):
                 return self._read(lambda db: find_block_records(db, self._toolchain, signatures))
+            case FindDeviceFailure(file, target):
+                # A list, since a bare None would tell the child that it is suspended.
+                return self._read(lambda db: device_failures(db, file, target))
             case Gather(calls, products):
                 keys = [call.key(self._toolchain) for call in calls]
                 outcomes = self._read(lambda db: leases.recall(db, claim, keys, products))
@@ -190,6 +205,8 @@ def _commit(db: Connection, claim: Claim, done: Done, output: str) -> bool:
         leases.release(db, claim)
     elif failure and (failure is _KILLED or failure.cause == "damaged"):
         leases.lose(db, claim, failure, output)
+    elif failure and failure.cause == "device" and leases.pass_on(db, claim, f"{output}\n{failure.message}"):
+        log.warning("Job %d goes to another device. %s", claim.job, failure.message)
     else:
         return leases.finish(db, claim, done.outcome, done.products, output)
     return True
