@@ -10,7 +10,7 @@ from farm.spec.target import Target
 from workers.jobs.context import Job
 from workers.npu.workload import Workload
 from workers.pipeline.cascade.blocks import BlockRecord, tune_blocks
-from workers.pipeline.cascade.front import Front, Point, search_front
+from workers.pipeline.cascade.front import Front, Point, joined_fronts, search_front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.weights import WeightProfiles
 from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, stock_candidate
@@ -106,13 +106,17 @@ def run_weigh(job: Job, args: LoweredArgs) -> str:
 
 
 def run_cascade(job: Job, args: CascadeArgs) -> Searched:
-    front = search_front(_pricer(job, get_value(job, args.lowered, Lowered), args), args.target.cache_size)
+    lowered, cache_size = get_value(job, args.lowered, Lowered), args.target.cache_size
+    front = joined_fronts(
+        {each: search_front(_pricer(job, lowered, args, each), cache_size) for each in lowered.rewrites}
+    )
     return Searched(put_value(job, front), front.points)
 
 
 def run_codegen(job: Job, args: CodegenArgs) -> Built:
     lowered = get_value(job, args.search.lowered, Lowered)
-    front, pricer = get_value(job, args.front, Front), _pricer(job, lowered, args.search)
+    front = get_value(job, args.front, Front)
+    pricer = _pricer(job, lowered, args.search, front.rewrite_of(args.order.proposals[0]))
     return _built(job, farm_candidate(lowered, front, args.order, pricer, args.search.target))
 
 
@@ -128,11 +132,11 @@ def run_check(job: Job, args: CheckArgs) -> Checked:
     return check_candidate(candidate, lowered, args.target, source, args.keep_input, args.thorough)
 
 
-def _pricer(job: Job, lowered: Lowered, args: CascadeArgs) -> Pricer:
+def _pricer(job: Job, lowered: Lowered, args: CascadeArgs, rewrite: str) -> Pricer:
     system = system_of(args.target)
     records = dict(zip(lowered.layers, get_value(job, args.records, list[BlockRecord]), strict=True))
     profiles = get_value(job, args.profiles, WeightProfiles)
-    return Pricer(program_of(lowered, system, args.keep_input), system, records, profiles)
+    return Pricer(program_of(lowered, system, args.keep_input, rewrite), system, records, profiles)
 
 
 def _built(job: Job, candidate: Candidate) -> Built:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from workers.npu.commands import ARENA, CACHE
 from workers.npu.rounding import round_up
@@ -29,11 +30,27 @@ class Point(Struct, frozen=True):
     arena_bytes: int  # the same as `fast_bytes`, unless there is a dedicated cache
     cycles: int
     kernels: int
+    rewrite: str = ""  # of the Program that the proposal is for
 
 
 class Front(Struct, frozen=True):
     proposals: tuple[Proposal, ...]
     points: tuple[Point, ...]  # by size; not only the best, since a larger budget may reorder them
+
+    def rewrite_of(self, proposal: int) -> str:
+        return next(point.rewrite for point in self.points if point.proposal == proposal)
+
+
+def joined_fronts(fronts: dict[str, Front]) -> Front:
+    """One front from those of a Program's rewrites, by name."""
+    proposals: list[Proposal] = []
+    points: list[Point] = []
+    for rewrite, front in fronts.items():
+        points += [
+            replace(each, proposal=each.proposal + len(proposals), rewrite=rewrite) for each in front.points
+        ]
+        proposals += front.proposals
+    return Front(tuple(proposals), tuple(sorted(points, key=lambda point: point.fast_bytes)))
 
 
 class _Pick(NamedTuple):

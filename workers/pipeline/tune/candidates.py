@@ -12,6 +12,7 @@ from workers.pipeline.cascade.schedule import quickest_schedule
 from workers.pipeline.codegen.generate import generate
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.image import Image
+from workers.pipeline.ir.transposes import CONVOLUTION, STRIDED
 from workers.pipeline.legalize.prepare import Prepared, compile_keeping_input, compile_prepared
 from workers.pipeline.repair.streams import mend_streams
 from workers.pipeline.tune.estimate import KernelContext, estimate_image, estimate_vela_build
@@ -19,6 +20,11 @@ from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.vela.options import flags_of
 from workers.pipeline.verify.schedule import Origin
+
+_REWRITE_NOTES = {
+    STRIDED: "The transpose between planes and pixels is done by one copy for each channel, which is exact.",
+    CONVOLUTION: "The input's transpose is done by a convolution with weights of 0 and 1, which is exact.",
+}
 
 
 class Score(Struct, frozen=True):
@@ -37,8 +43,9 @@ class Candidate(Struct, frozen=True):
     file: bytes
     layers: tuple[Layer, ...]
     notes: tuple[str, ...]
-    origins: tuple[Origin, ...] | None = None
+    origins: tuple[Origin | None, ...] | None = None
     repairs: tuple[Repair, ...] = ()  # of its command streams
+    absent: tuple[int, ...] = ()  # the lowering's kernels that it has no part of
 
     @property
     def image(self) -> Image:
@@ -55,8 +62,14 @@ def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer,
     contexts = [KernelContext(each.source, each.fast_bytes, each.cascade) for each in kernels]
     estimate = estimate_image(image, contexts, lowered.prepared, target)
     score = Score("farm", "", image.footprint(target), estimate.cycles, estimate.cycles_range)
-    origins = tuple(Origin(each.number, each.box.rows.start, each.box.channels.start) for each in kernels)
-    return Candidate(score, file, estimate.layers, lowered.build.notes, origins)
+    rewrite = front.rewrite_of(order.proposals[0])
+    absent = lowered.transposing if rewrite else ()
+    origins = tuple(
+        None if each.number in absent else Origin(each.number, each.box.rows.start, each.box.channels.start)
+        for each in kernels
+    )
+    notes = lowered.build.notes + ((_REWRITE_NOTES[rewrite],) if rewrite else ())
+    return Candidate(score, file, estimate.layers, notes, origins, absent=absent)
 
 
 def stock_candidate(lowered: Lowered, target: Target, options: VelaOptions, keep_input: bool) -> Candidate:
@@ -78,7 +91,7 @@ def original_candidate(lowered: Lowered, target: Target) -> Candidate:
     )
     score = Score("vela", "original", image.footprint(target), estimate.cycles, estimate.cycles_range)
     repairs = (Repair("stream"),) * bool(mends)
-    return Candidate(score, file, estimate.layers, tuple(mends), original.origins, repairs)
+    return Candidate(score, file, estimate.layers, tuple(mends), original.origins, repairs, original.added)
 
 
 def vela_candidate(

@@ -26,7 +26,7 @@ def check_candidate(
     hazards = (
         check_hazards(candidate.image, target.accelerator, keep_input) if keep_input else verdict.hazards
     )
-    schedule = check_schedule(lowered.build.image, candidate.image, candidate.origins)
+    schedule = check_schedule(lowered.build.image, candidate.image, candidate.origins, candidate.absent)
     may_overwrite = hazards.result != "pass" or (not keep_input and overwrites_input(candidate.image))
     return Checked(Checks(hazards, schedule, verdict.reference), may_overwrite)
 
@@ -44,8 +44,7 @@ def _check_against_original(
     if candidate.file == original.file:
         schedule = Check("skipped", "it is the original file")
     else:
-        absent = original.added if candidate.score.scheduled_by == "vela" else ()
-        schedule = check_schedule(lowered.build.image, image, candidate.origins, absent)
+        schedule = check_schedule(lowered.build.image, image, candidate.origins, candidate.absent)
     may_overwrite = overwritten != set() and not image.container.copies_inputs
     return Checked(Checks(hazards, schedule, NO_SOURCE), may_overwrite)
 

@@ -8,12 +8,13 @@ from farm.spec.errors import ModelError
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.target import Target
 from workers.pipeline.cascade.blocks import tune_blocks
-from workers.pipeline.cascade.front import Front, Point, search_front
+from workers.pipeline.cascade.front import Front, Point, joined_fronts, search_front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, stock_candidate
 from workers.pipeline.tune.checks import Checked, check_candidate
 from workers.pipeline.tune.lowering import lower, program_of, weight_profiles
 from workers.pipeline.tune.policy import Entry, tune
+from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.tune.system import system_of
 
 
@@ -32,15 +33,20 @@ class InProcess:
         self.lowered = lower(source, target, options.int_io, repair_under)
 
     @cached_property
-    def pricer(self) -> Pricer:
+    def pricers(self) -> dict[str, Pricer]:
         lowered, system = self.lowered, system_of(self._target)
         records = {layer: tune_blocks(layer, system) for layer in lowered.layers}
-        program = program_of(lowered, system, self._options.keep_input)
-        return Pricer(program, system, records, weight_profiles(lowered, system))
+        profiles, keep_input = weight_profiles(lowered, system), self._options.keep_input
+        return {
+            rewrite: Pricer(program_of(lowered, system, keep_input, rewrite), system, records, profiles)
+            for rewrite in lowered.rewrites
+        }
 
     @cached_property
     def front(self) -> Front:
-        return search_front(self.pricer, self._target.cache_size)
+        return joined_fronts(
+            {name: search_front(each, self._target.cache_size) for name, each in self.pricers.items()}
+        )
 
     def search(self) -> Sequence[Point]:
         return self.front.points
@@ -53,7 +59,7 @@ class InProcess:
             self._candidates[entry] = (
                 stock_candidate(self.lowered, self._target, entry, self._options.keep_input)
                 if isinstance(entry, VelaOptions)
-                else farm_candidate(self.lowered, self.front, entry, self.pricer, self._target)
+                else self._ours(entry)
             )
         return self._candidates[entry]
 
@@ -62,6 +68,10 @@ class InProcess:
         return check_candidate(
             self.candidate(entry), self.lowered, self._target, self._source, keep_input, thorough
         )
+
+    def _ours(self, order: Order) -> Candidate:
+        pricer = self.pricers[self.front.rewrite_of(order.proposals[0])]
+        return farm_candidate(self.lowered, self.front, order, pricer, self._target)
 
     def _score(self, entry: Entry) -> Score | Exception:
         try:

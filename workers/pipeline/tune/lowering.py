@@ -19,6 +19,7 @@ from workers.pipeline.ir.lift import lift
 from workers.pipeline.ir.lift_commands import CannotLiftError
 from workers.pipeline.ir.order import reordered
 from workers.pipeline.ir.program import Program
+from workers.pipeline.ir.transposes import find_transposes, rewrites_for, rewritten
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
 from workers.pipeline.repair.settle import settle
 from workers.pipeline.tune.compiled import Original, recover
@@ -32,6 +33,8 @@ class Lowered(Struct, frozen=True):
     layers: tuple[Workload, ...]  # the signatures that need block-config records
     refusal: str | None  # why we cannot schedule it ourselves
     original: Original | None = None  # where the input is itself compiled
+    rewrites: tuple[str, ...] = ("",)  # the forms of its Program that compete; the first is Vela's
+    transposing: tuple[int, ...] = ()  # the kernels that the others replace
 
     @property
     def stock_options(self) -> tuple[VelaOptions, ...]:
@@ -71,12 +74,16 @@ def _lowered(prepared: Prepared, build: VelaBuild, target: Target) -> Lowered:
         program, system = _lifted(build), system_of(target)
     except (CannotLiftError, NpuError) as error:
         return Lowered(prepared, build, (), f"this model cannot be rescheduled: {error}")
-    layers = dict.fromkeys(signature_of(part.kernels, system) for part in program.parts())
-    return Lowered(prepared, build, tuple(layers), None)
+    transposes = find_transposes(program)
+    rewrites = ("", *rewrites_for(transposes))
+    parts = (part for rewrite in rewrites for part in _rewritten(program, rewrite).parts())
+    layers = dict.fromkeys(signature_of(part.kernels, system) for part in parts)
+    transposing = tuple(part.number for each in transposes for part in each.parts)
+    return Lowered(prepared, build, tuple(layers), None, rewrites=rewrites, transposing=transposing)
 
 
-def program_of(lowered: Lowered, system: System, keep_input: bool) -> Program:
-    program = _lifted(lowered.build, keep_input)
+def program_of(lowered: Lowered, system: System, keep_input: bool, rewrite: str = "") -> Program:
+    program = _rewritten(_lifted(lowered.build, keep_input), rewrite)
     if lowered.original:
         model = lowered.build.image.model
         kept = {model.main.inputs[position] for position in lowered.original.kept_inputs}
@@ -91,7 +98,12 @@ def weight_profiles(lowered: Lowered, system: System) -> WeightProfiles:
     if not system.buffers_weights:
         return {}
     reader = WeightReader(system.accelerator)
-    return WeightEncoder(_lifted(lowered.build), reader).profiles()
+    # Only the last rewrite can add a Part with weights, under a number that has none in the others.
+    return WeightEncoder(_rewritten(_lifted(lowered.build), lowered.rewrites[-1]), reader).profiles()
+
+
+def _rewritten(program: Program, rewrite: str) -> Program:
+    return rewritten(program, rewrite) if rewrite else program
 
 
 def _lifted(build: VelaBuild, keep_input: bool = False) -> Program:

@@ -45,6 +45,10 @@ def orders(
 
     A stream's length is known only once it is emitted, so the choice is made for short, usual and long ones.
     """
+    if len(rewrites := dict.fromkeys(point.rewrite for point in points)) > 1:
+        # An order holds the proposals of one Program.
+        groups = ([point for point in points if point.rewrite == each] for each in rewrites)
+        return [order for group in groups for order in orders(group, budget, goal, constant_bytes, options)]
     found = [
         order
         for kernel_bytes in options.stream_bytes_per_kernel

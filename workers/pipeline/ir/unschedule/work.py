@@ -1,4 +1,4 @@
-"""A command, or all the stripes and slices of one layer, with operands that are Locations rather than addresses."""
+"""A command, or all the stripes and slices of one layer, with Locations in place of addresses."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
