@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from workers.npu.accelerators import Shape
-from workers.npu.commands import BRICK, CONSTANTS, FeatureMap, Span
+from workers.npu.commands import BRICK, FeatureMap
 from workers.npu.emit.ranges import bounds, channel_offset, runs_in_address_order
 from workers.npu.rounding import Numbers, round_up
 from workers.pipeline.ir.box import Box, Range
@@ -67,9 +67,3 @@ def untiled(view: FeatureMap, shape: Shape, address: int) -> FeatureMap:
     """A view with the same strides, all in one tile."""
     height, width, _ = shape
     return replace(view, bases=(address, 0, 0, 0), shape=shape, height0=height, height1=height, width0=width)
-
-
-def appended(constants: bytearray, data: bytes) -> Span:
-    """Add to the constants, at an aligned address."""
-    constants += bytes(-len(constants) % ALIGNMENT) + data
-    return Span(CONSTANTS, len(constants) - len(data), len(data))

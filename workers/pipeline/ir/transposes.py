@@ -15,14 +15,25 @@ import numpy as np
 from msgspec.structs import replace
 
 from workers.npu.accelerators import Accelerator, Shape
-from workers.npu.commands import Activation, Arithmetic, FeatureMap, Kernel, Kind, Scale, WeightFormat, Window
+from workers.npu.commands import (
+    CONSTANTS,
+    Activation,
+    Arithmetic,
+    FeatureMap,
+    Kernel,
+    Kind,
+    Scale,
+    Span,
+    WeightFormat,
+    Window,
+)
 from workers.npu.copies import copy_kernel, is_copy
 from workers.npu.emit.ranges import channel_offset
 from workers.npu.weights.codec import encode_scale_streams, encode_weight_streams
 from workers.npu.weights.order import WeightLayout
 from workers.npu.weights.scales import Scales
 from workers.pipeline.ir.box import Integers
-from workers.pipeline.ir.buffers import address_of, appended, untiled
+from workers.pipeline.ir.buffers import ALIGNMENT, address_of, untiled
 from workers.pipeline.ir.parts import CONSTANT, Node, Part
 from workers.pipeline.ir.program import Program
 
@@ -193,6 +204,12 @@ def _convolution(transpose: Transpose, constants: bytearray, accelerator: Accele
     scale_streams = encode_scale_streams(scales, kernel, accelerator)
     return replace(
         kernel,
-        weights=tuple(appended(constants, each) for each in weight_streams),
-        scales=tuple(appended(constants, each) for each in scale_streams),
+        weights=tuple(_appended(constants, each) for each in weight_streams),
+        scales=tuple(_appended(constants, each) for each in scale_streams),
     )
+
+
+def _appended(constants: bytearray, data: bytes) -> Span:
+    """Add to the constants, at an aligned address."""
+    constants += bytes(-len(constants) % ALIGNMENT) + data
+    return Span(CONSTANTS, len(constants) - len(data), len(data))

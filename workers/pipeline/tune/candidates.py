@@ -1,5 +1,7 @@
 """Builds that compete in a tune, Vela's and ours, all judged by one cost model."""
 
+from itertools import accumulate
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -85,7 +87,9 @@ def original_candidate(lowered: Lowered, target: Target) -> Candidate:
     file, mends = mend_streams(original.image) or (original.file, [])
     image = read_image(file)
     if original.origins:
-        sources = [sources[origin.kernel] for origin in original.origins]
+        # A copy that only stages counts with the layer before it.
+        latest = accumulate(original.origins, lambda before, each: each or before)
+        sources = [sources[origin.kernel if origin else 0] for origin in latest]
     estimate = estimate_image(
         image, [KernelContext(each, 0, None) for each in sources], lowered.prepared, target
     )

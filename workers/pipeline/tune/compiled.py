@@ -32,7 +32,9 @@ class Original(Struct, frozen=True):
 
     file: bytes
     kept_inputs: tuple[int, ...]  # the positions of those that it leaves intact, as its tuned form must
-    origins: tuple[Origin, ...] | None  # of its kernels in the lowering; None if it is its own lowering
+    origins: (
+        tuple[Origin | None, ...] | None
+    )  # of its kernels in the lowering; None if it is its own lowering
     added: tuple[int, ...] = ()  # the lowering's copies that it has no part of
 
     @property
@@ -60,7 +62,7 @@ def recover(file: bytes, target: Target) -> Recovered:
     try:
         result = unschedule(image)
         lowering = image.container.write(result.image)
-        origins = tuple(Origin(*each) for each in result.origins)
+        origins = tuple(each and Origin(*each) for each in result.origins)
         proof = check_schedule(read_image(lowering), image, origins, result.added)
         if proof.result != "pass":
             raise CannotLiftError(f"its streams, once merged, were not shown to equal it. {proof.reason}")

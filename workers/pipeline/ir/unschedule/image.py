@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from workers.npu.accelerators import Accelerator, Shape
-from workers.npu.commands import ARENA, CONSTANTS, INTERNAL, Dma, DmaSide, FeatureMap, Kernel
+from workers.npu.commands import ARENA, CONSTANTS, INTERNAL, Dma, DmaSide, FeatureMap, Kernel, Span
 from workers.npu.emit.ranges import bounds, ranges_of
 from workers.npu.families import family_of
 from workers.npu.payload import pack_payload
@@ -15,8 +15,9 @@ from workers.npu.rounding import round_up
 from workers.pipeline.graph.model import Operator, Tensor
 from workers.pipeline.image import Image, Stream
 from workers.pipeline.ir.buffers import ALIGNMENT, untiled
+from workers.pipeline.ir.constants import Constants
 from workers.pipeline.ir.lift_commands import CannotLiftError
-from workers.pipeline.ir.parts import views_of, with_dma_operands, with_views
+from workers.pipeline.ir.parts import dma_operands, views_of, with_dma_operands, with_views
 from workers.pipeline.ir.unschedule.fragments import CONSTANT_FRAGMENT, Fragment, Location
 from workers.pipeline.ir.unschedule.kernels import SliceJoiner, unchained
 from workers.pipeline.ir.unschedule.merge import merged
@@ -27,7 +28,7 @@ from workers.pipeline.ir.unschedule.work import Work
 class Unscheduled(NamedTuple):
     image: Image
     extents: list[tuple[int, int]]  # where each tensor starts and ends in the arena
-    origins: list[tuple[int, int, int]]  # for each kernel of the original: a kernel here, a row and a channel
+    origins: list[tuple[int, int, int] | None]  # of the original's kernels; None for one that only stages
     added: list[int]  # the kernels that copy tiles together, which the original has no part of
 
 
@@ -46,19 +47,21 @@ def unschedule(image: Image) -> Unscheduled:
         for tensor in image.offsets
         if tensor not in scratches
     }
-    layout, joiner = _Layout(works, places, accelerator), SliceJoiner(traced.constants, accelerator)
+    constants = Constants(bytes(traced.constants))
+    layout = _Layout(works, places, constants, accelerator)
+    joiner = SliceJoiner(bytes(traced.constants), constants, accelerator)
     commands = {
         operator: [each for work in own for each in _commands(work, layout, joiner)]
         for operator, own in layers.items()
     }
-    offsets = {tensor: layout.locate(place)[1] for tensor, place in places.items()}
-    lowering = with_commands(image, commands, bytes(traced.constants), offsets, layout.size)
+    offsets = {tensor: layout.offset(place) for tensor, place in places.items()}
+    lowering = with_commands(image, commands, bytes(constants.data), offsets, layout.size)
     kernels = [work for work in works if work.kernels]
     origins = {
         each.number: (n, each.row, each.channel) for n, work in enumerate(kernels) for each in work.members
     }
     added = [number for number, work in enumerate(kernels) if not work.members]
-    return Unscheduled(lowering, layout.extents, [origins[n] for n in range(len(origins))], added)
+    return Unscheduled(lowering, layout.extents, [*map(origins.get, range(len(image.kernels)))], added)
 
 
 def with_commands(
@@ -84,7 +87,14 @@ def with_commands(
 class _Layout:
     """The tensors end to end, each aligned as it was."""
 
-    def __init__(self, works: list[Work], places: dict[Tensor, Location], accelerator: Accelerator) -> None:
+    def __init__(
+        self,
+        works: list[Work],
+        places: dict[Tensor, Location],
+        constants: Constants,
+        accelerator: Accelerator,
+    ) -> None:
+        self.constants, self._accelerator = constants, accelerator
         self._spans: dict[Fragment, tuple[int, int]] = {}
         self._pitches: dict[Fragment, int] = {}
         for tensor, place in places.items():
@@ -92,9 +102,7 @@ class _Layout:
         for work in works:
             operands = [*work.inputs, *filter(None, [work.output])]
             if work.dma:
-                at_zero = with_dma_operands(work.dma, [(ARENA, 0)] * len(operands))
-                reads, writes = ranges_of(at_zero, accelerator)
-                for place, span in zip(operands, reads + writes, strict=True):
+                for place, span in zip(operands, self._reaches(work.dma), strict=True):
                     self._cover(place, span.address, span.end)
                 continue
             for place, view in zip(operands, views_of(work.kernels), strict=False):
@@ -113,16 +121,28 @@ class _Layout:
             self.extents.append((self.size, self.size + length))
             self.size += round_up(length, ALIGNMENT)
 
-    def locate(self, place: Location) -> tuple[int, int]:
-        """Its region and address."""
+    def offset(self, place: Location) -> int:
         fragment, offset = place.root()
-        return (
-            (CONSTANTS, offset) if fragment is CONSTANT_FRAGMENT else (ARENA, self._bases[fragment] + offset)
-        )
+        return self._bases[fragment] + offset
 
     def view(self, view: FeatureMap, place: Location) -> FeatureMap:
-        region, address = self.locate(place)
+        region, address = self._operand(place, bounds(untiled(view, view.shape, 0)))
         return msgspec.structs.replace(untiled(view, view.shape, address), region=region)
+
+    def dma(self, dma: Dma, operands: list[Location]) -> Dma:
+        return with_dma_operands(dma, list(map(self._operand, operands, self._reaches(dma))))
+
+    def _operand(self, place: Location, reach: Span) -> tuple[int, int]:
+        """Its region and address. `reach` counts from the place."""
+        if place.fragment is not CONSTANT_FRAGMENT:
+            return ARENA, self.offset(place)
+        span = Span(CONSTANTS, place.offset + reach.address, reach.length)
+        return CONSTANTS, self.constants.carry_over(span).address - reach.address
+
+    def _reaches(self, dma: Dma) -> list[Span]:
+        at_zero = with_dma_operands(dma, [(ARENA, 0)] * len(dma_operands(dma)))
+        reads, writes = ranges_of(at_zero, self._accelerator)
+        return reads + writes
 
     def _cover(self, place: Location, start: int, stop: int) -> None:
         fragment, offset = place.root()
@@ -133,11 +153,14 @@ class _Layout:
 def _commands(work: Work, layout: _Layout, joiner: SliceJoiner) -> Iterator[Kernel | Dma]:
     if work.dma:
         assert work.output
-        yield with_dma_operands(work.dma, [layout.locate(place) for place in (*work.inputs, work.output)])
+        yield layout.dma(work.dma, [*work.inputs, work.output])
         return
     (kernel,), (table,) = work.kernels, work.tables
     if table and kernel.table:
-        yield Dma(0, DmaSide(CONSTANTS, table.address), DmaSide(INTERNAL, kernel.table.address), table.length)
+        source = layout.constants.carry_over(table)
+        yield Dma(
+            0, DmaSide(CONSTANTS, source.address), DmaSide(INTERNAL, kernel.table.address), table.length
+        )
     views = [layout.view(*each) for each in zip(kernel.inputs, work.inputs, strict=True)]
     output = layout.view(kernel.ofm, work.output) if work.output else kernel.ofm
     kernel = joiner.whole(with_views([kernel], [*views, output])[0], work.slices)

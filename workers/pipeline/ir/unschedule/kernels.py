@@ -12,7 +12,7 @@ from workers.npu.weights.codec import WeightReader, encode_scale_streams, encode
 from workers.npu.weights.order import WeightLayout
 from workers.npu.weights.scales import Scales
 from workers.npu.workload import SPLIT_DEPTH
-from workers.pipeline.ir.buffers import appended
+from workers.pipeline.ir.constants import Constants
 from workers.pipeline.ir.unschedule.fragments import Fragment, Location
 from workers.pipeline.ir.unschedule.work import Slice, Work
 
@@ -20,15 +20,15 @@ from workers.pipeline.ir.unschedule.work import Slice, Work
 class SliceJoiner:
     """Encodes the weights and scales of several slices as one, and adds them to the constants."""
 
-    def __init__(self, constants: bytearray, accelerator: Accelerator) -> None:
+    def __init__(self, original: bytes, constants: Constants, accelerator: Accelerator) -> None:
         self._constants, self._accelerator = constants, accelerator
-        self._regions = {CONSTANTS: np.frombuffer(bytes(constants), np.uint8)}
+        self._regions = {CONSTANTS: np.frombuffer(original, np.uint8)}
         self._reader = WeightReader(accelerator)
-        self._spans: dict[bytes, Span] = {}  # layers that shared their weights still do
 
     def whole(self, kernel: Kernel, slices: list[Slice]) -> Kernel:
         if len(slices) == 1:
-            return replace(kernel, weights=slices[0].weights, scales=slices[0].scales)
+            carried = (tuple(map(self._constants.carry_over, spans)) for spans in slices[0][1:])
+            return replace(kernel, weights=next(carried), scales=next(carried))
         parts = [replace(each.kernel, weights=each.weights, scales=each.scales) for each in slices]
         weights = np.concatenate([self._reader.weights(each, self._regions) for each in parts])
         scales = (self._reader.scales(each, self._regions) for each in parts)
@@ -47,10 +47,7 @@ class SliceJoiner:
         )
 
     def _stored(self, streams: list[bytes]) -> tuple[Span, ...]:
-        for stream in streams:
-            if stream not in self._spans:
-                self._spans[stream] = appended(self._constants, stream)
-        return tuple(self._spans[stream] for stream in streams)
+        return tuple(Span(CONSTANTS, self._constants.add(stream), len(stream)) for stream in streams)
 
 
 def unchained(work: Work) -> Iterator[Work]:

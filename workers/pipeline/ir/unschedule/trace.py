@@ -20,8 +20,9 @@ from workers.npu.commands import (
     Kernel,
     Span,
     Storage,
+    Window,
 )
-from workers.npu.copies import copy_kernel
+from workers.npu.copies import copy_kernel, is_copy
 from workers.npu.emit.ranges import bounds, ranges_of
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.image import Image
@@ -162,13 +163,15 @@ class _Tracer:
             )
         self._writers.write(cells, fragment, destination.address)
         self._works.append(Work([], inputs, Location(fragment, 0), needs, dma=dma, writes=[fragment]))
-        if dma.counts == (1, 1) and not dma.index and not self._is_state(inputs[0]):
-            self._sources[fragment] = self._works[-1]
-            self._needless.add(fragment)
+        if dma.counts == (1, 1) and not dma.index:
+            self._offer_bypass(self._works[-1])
 
-    def _is_state(self, place: Location) -> bool:
-        """State may change before a copy of it is read, so that copy must stay."""
-        return any(place.root().fragment is Location(fragment, 0).root().fragment for fragment in self._state)
+    def _offer_bypass(self, copy: Work) -> None:
+        """Not for a copy of state, which may change before the copy is read."""
+        source = copy.inputs[0].root().fragment
+        if not any(source is Location(each, 0).root().fragment for each in self._state):
+            self._sources[copy.writes[0]] = copy
+            self._needless.add(copy.writes[0])
 
     def _dma_source(self, dma: Dma, side: DmaSide, needs: set[Fragment]) -> Location:
         if side.region == CONSTANTS:
@@ -196,6 +199,8 @@ class _Tracer:
             for cells, origin in self._writers.of_tiles(view, whole_bricks=True):
                 self._writers.write(cells, fragment, origin)
             work.output, work.writes = Location(fragment, 0), [fragment]
+            if len(kernels) == 1 and _only_stages(head):
+                self._offer_bypass(work)
         self._works.append(work)
 
     def _absolute(self, view: FeatureMap) -> FeatureMap:
@@ -263,6 +268,24 @@ class _Tracer:
             place.fragment.last_read = max(place.fragment.last_read, len(self._works))
             self._needless.discard(place.fragment)
         return places[0]
+
+
+def _only_stages(kernel: Kernel) -> bool:
+    """Whether it brings a tensor into the cache as it is."""
+    source, target = kernel.ifm, kernel.ofm
+    layouts = {
+        (each.stride_y, each.stride_x, each.bricked and each.stride_c, each.signed)
+        for each in (source, target)
+    }
+    is_plain = (
+        is_copy(kernel) and kernel.window == Window() and not kernel.is_rigid and source.element_size <= 2
+    )
+    return (
+        is_plain
+        and source.storage is Storage.MEMORY
+        and source.region != CACHE == target.region
+        and len(layouts) == 1
+    )
 
 
 def _fragment_under(view: FeatureMap) -> Fragment:
