@@ -63,6 +63,9 @@ def _kernel_values(kernel: Kernel, shram: tuple[int, ...], accelerator: Accelera
             values.update((each, _packed(each, number)) for each, number in _map_settings(name, feature_map))
             precision = f"{name}_PRECISION"
             values[precision] = _replaced(precision, values[precision], "bricked", feature_map.bricked)
+    for name, spans in (("WEIGHT1_BASE", kernel.weights), ("SCALE1_BASE", kernel.scales)):
+        if len(spans) < 2:  # like Vela, send no address for an empty stream
+            values.pop(name, None)
     if kernel.table:
         slot = (kernel.table.address - accelerator.table_address) // TABLE_SLOT_SIZE
         values["ACTIVATION"] = _replaced(
