@@ -29,7 +29,7 @@ from workers.runners.symbols import read_symbols
 
 # ExecuTorch's firmware takes its scratch from the first of these. The rest lie where no image has anything.
 _POOL, _ARENA, _FAST_SCRATCH, _REGISTERS = 0x9400_0000, 0x9700_0000, 0x9C00_0000, 0x9F00_0000
-_POOL_SIZE, _MAX_ARENA, _MAX_FAST_SCRATCH = 32 << 20, 64 << 20, 32 << 20
+_MAX_ARENA, _MAX_FAST_SCRATCH = 32 << 20, 32 << 20
 _MARGIN = 4096  # on each side of the arena, to catch stray writes
 _RUBBISH = 0xA5  # memory does not start as zeros on a board
 
@@ -87,16 +87,17 @@ class _Wiring:
         self._accelerator = kit.accelerator_for(assignment)
         self._stops: dict[int, str] = {}
         self.instructions: int | None = None
+        arena = _POOL if assignment.is_pte else _ARENA
         self._memories = {
             kit.MODEL_ADDRESS: len(assignment.model),
             _FAST_SCRATCH: self._request.fast_scratch_size,
-        } | ({_POOL: _POOL_SIZE} if assignment.is_pte else {_ARENA: self._request.arena_size})
+            arena: self._request.arena_size,
+        }
         emulator.load(kit.MODEL_ADDRESS, assignment.model)
         emulator.load(kit.INPUT_ADDRESS, b"".join(assignment.inputs))
         emulator.memory(_ARENA - _MARGIN, self._request.arena_size + 2 * _MARGIN)[:] = _RUBBISH
-        emulator.memory(_FAST_SCRATCH, self._request.fast_scratch_size)[:] = _RUBBISH
-        if assignment.is_pte:
-            emulator.memory(_POOL, min(self._request.arena_size, _POOL_SIZE))[:] = _RUBBISH
+        for start in arena, _FAST_SCRATCH:
+            emulator.memory(start, self._memories[start])[:] = _RUBBISH
         self._registers = emulator.memory(_REGISTERS, 4096).view(np.uint32)
         identity = _IDS[self._accelerator.family], _PRIVILEGED, self._accelerator.config_word
         self._registers[[_ID, _PROT, _CONFIG]] = identity

@@ -107,7 +107,7 @@ class _Contest:
                 continue
             checked = self._stages.check(entry)
             reason = objection(checked.checks, scores[entry])
-            if reason := reason or (self._bench and self._bench.refusal(candidate.file)):
+            if reason := reason or (self._bench.refusal(candidate.file) if self._bench else None):
                 self._objections.append(reason)
                 which = "A build" if self._options.measure else "A better build"
                 self._notes.append(f"{which} was withheld. {reason}")
