@@ -72,5 +72,21 @@ services:
       interval: 60s
       timeout: 20s
 
+  web:
+    <<: *farm
+    # Inside its container it must listen on every address. The port is published on loopback alone.
+    command: [serve, --host, 0.0.0.0, --port, "8000"]
+    environment:  # it needs no broker
+      FARM_DB: postgresql://farm@postgres:5432/farm
+      PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD in .env}
+      FARM_ALLOW_HOSTS: ${FARM_ALLOW_HOSTS:-}
+    ports: ["127.0.0.1:${WEB_PORT:-8000}:8000"]
+    depends_on:
+      migrate: {condition: service_completed_successfully}
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/queue')"]
+      interval: 60s
+      timeout: 20s
+
 volumes:
   store:

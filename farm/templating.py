@@ -1,4 +1,4 @@
-"""The Jinja environment for the `templates` folder of a package."""
+"""The Jinja environment for the `templates` folders of packages."""
 
 from typing import TYPE_CHECKING
 
@@ -6,11 +6,12 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-def environment(package: str) -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape  # slow to import
+def environment(*packages: str) -> "Environment":
+    """A template is taken from the first package that has it."""
+    from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, select_autoescape  # slow
 
     return Environment(
-        loader=PackageLoader(package),
+        loader=ChoiceLoader([PackageLoader(package) for package in packages]),
         autoescape=select_autoescape(["html"]),
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -10,7 +10,7 @@ from farm.api.session import PathLike
 from farm.api.sweeping import explained
 from farm.files import write_atomically
 from farm.store import history
-from farm.sweep.compare import DEFAULT_THRESHOLD, compare, pair_by_name
+from farm.sweep.compare import DEFAULT_THRESHOLD, since
 
 TREND_RUNS = 30
 CHARTED_BUILDS = 60
@@ -46,9 +46,6 @@ def _run_page(db: Connection, run_id: int, threshold: float) -> str:
 
     run = history.read_run(db, run_id)
     earlier = [history.read_run(db, each) for each in history.earlier_runs(db, run, TREND_RUNS - 1)]
-    comparison = None
-    if earlier and earlier[0].finished and run.finished:
-        pairs = pair_by_name(earlier[0].entries, run.entries)
-        comparison = explained(db, compare(earlier[0].label, run.label, pairs, threshold))
+    comparison = since(earlier, run, threshold)
     details = history.read_details(db, built(run.entries)[:CHARTED_BUILDS])
-    return run_page([*reversed(earlier), run], comparison, details)
+    return run_page([*reversed(earlier), run], comparison and explained(db, comparison), details)

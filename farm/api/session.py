@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from sqlalchemy import Connection
 
 from farm.api.outputs import check_output, write_outputs
-from farm.records import Result
+from farm.records import SHORT_ID, Result
 from farm.scheduler.waiting import (
     WATCH_SECONDS,
     Crew,
@@ -167,15 +167,21 @@ class Session:
         """The versions of tflite-micro on whoever runs this session's jobs."""
         return workers_micros(db, self.toolchain) if self.settings.broker else [self.toolchain.micro]
 
-    def _refusals(self, artifacts: Collection[str]) -> dict[str, str]:
+    def _refusals(self, artifacts: Collection[str], *, check: bool = True) -> dict[str, str]:
         """Why each of these artifacts that must not be handed out is refused. Every export asks this first.
 
-        Those that have yet to be checked, as from an older store, are checked now.
+        Those that have yet to be checked, as from an older store, are checked now, or else refused.
         """
         with self.store.read() as db:
             pending = verdicts.unchecked(db, artifacts)
         refusals, asked = {}, {}
         for build in pending:
+            if not check:
+                short = build.artifact[:SHORT_ID]
+                refusals[build.artifact] = (
+                    f"Artifact {short} has yet to be checked. This does so: farm get {short}"
+                )
+                continue
             try:
                 source, file = (
                     Model(build.model_name, read_blob(self.store, blob))

@@ -45,6 +45,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "Services": {
         "worker": ("services:worker", "Run jobs for the farm."),
         "scheduler": ("services:scheduler", "Fire schedules and recover lost jobs."),
+        "serve": ("services:serve", "Serve read-only web pages."),
         "db": ("upkeep:db", "Migrate the store."),
     },
 }

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Self
 
 import click
 
+from farm.cli.output import printable
+from farm.report.wording import some
+
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
 
@@ -30,7 +33,8 @@ class ProgressDisplay:
         if progress.finished == progress.total:
             self._clear()
         elif time.monotonic() >= self._due:
-            text = f"{progress.finished} of {progress.total} jobs done, {progress.running} running"
+            doing = f"working on {some(progress.models)}" if progress.models else "queued"
+            text = printable(f"{progress.answered} of {progress.requests} done; {doing}")
             if sys.stderr.isatty():
                 self._draw(progress, text)
             else:
@@ -42,13 +46,14 @@ class ProgressDisplay:
             from rich import console
             from rich import progress as bars
 
-            columns = bars.BarColumn(30), "{task.description}", bars.TimeElapsedColumn()
+            words = bars.TextColumn("{task.description}", markup=False)  # a name may look like markup
+            columns = bars.SpinnerColumn(), bars.BarColumn(20), bars.TimeElapsedColumn(), words
             terminal = console.Console(stderr=True)
             self._bar = bars.Progress(*columns, console=terminal, transient=True, refresh_per_second=2)
             self._bar.add_task(text)
             self._bar.start()
         self._bar.update(
-            self._bar.task_ids[0], completed=progress.finished, total=progress.total, description=text
+            self._bar.task_ids[0], completed=progress.answered, total=progress.requests, description=text
         )
 
     def _clear(self) -> None:

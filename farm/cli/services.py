@@ -1,4 +1,4 @@
-"""farm worker and farm scheduler."""
+"""farm worker, farm scheduler and farm serve."""
 
 import signal
 import threading
@@ -69,3 +69,29 @@ def scheduler(farm: "Farm") -> None:
         signal.signal(number, lambda *_: stop.set())
     broker = farm.broker  # a bad URL is refused before the store is opened
     run_scheduler(farm.store, broker, farm.toolchain, farm.settings.lease, stop)
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", metavar="ADDRESS", show_default=True, help="Listen here.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="[default: 8000]")
+@click.option(
+    "--allow-host",
+    "allow_hosts",
+    multiple=True,
+    envvar="FARM_ALLOW_HOSTS",
+    metavar="NAME",
+    help="Answer to this host name too.  [env: FARM_ALLOW_HOSTS]",
+)
+@with_farm()
+def serve(farm: "Farm", host: str, port: int, allow_hosts: tuple[str, ...]) -> None:
+    """Serve read-only pages on the store, until stopped.
+
+    There is no login, and whoever reaches the pages can download every model. To share them, put your own
+    login in front.
+
+    \b
+    Example:
+      farm serve --port 8080 --allow-host farm.example.com
+    """
+    log_to_stderr()
+    farm.serve(host, port, allow_hosts=allow_hosts)

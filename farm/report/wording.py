@@ -1,7 +1,7 @@
 """Phrases that the terminal and the HTML report share."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from farm.records import SOURCES, Detail, Entry
@@ -53,3 +53,7 @@ def provenance(detail: Detail) -> list[tuple[str, str]]:
         ("built", f"{time(detail.built_at)} by {detail.built_by}"),
         *(("note", note) for note in detail.notes),
     ]
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -24,12 +24,15 @@ _STATUS = case((CHECK_FAILURE.is_not(None), "failed"), else_=jobs.c.state)
 
 
 class Progress(Struct, frozen=True):
-    """Counts of the jobs that a batch has had to wait for. The total grows as jobs fan out."""
+    """How far a batch has come. The first four count jobs, whose total grows as they fan out."""
 
     queued: int
     running: int
     finished: int
     total: int
+    requests: int  # one for each model and target, from the start
+    answered: int
+    models: tuple[str, ...]  # those that are being worked on
 
 
 class WorkerInfo(Struct, frozen=True):
@@ -129,7 +132,28 @@ def batch_progress(db: Connection, batch: int) -> Progress:
     by_state = select(jobs.c.state, func.count()).join(needs).where(needs.c.batch_id == batch)
     counts = Counter(dict(db.execute(by_state.group_by(jobs.c.state)).all()))
     finished = counts.total() - sum(counts[state] for state in UNFINISHED)
-    return Progress(counts["queued"], counts["running"], finished, counts.total())
+    is_open = jobs.c.state.in_(UNFINISHED) & ~requests.c.cancelled
+    by_model = (
+        select(
+            requests.c.model_name.label("name"),
+            func.count().label("asked"),
+            func.count().filter(is_open).label("open"),
+            func.count().filter(is_open, jobs.c.attempt > 0).label("begun"),
+        )
+        .join_from(requests, jobs)
+        .where(requests.c.batch_id == batch)
+        .group_by(requests.c.model_name)
+    )
+    models = db.execute(by_model.order_by(requests.c.model_name)).all()
+    return Progress(
+        counts["queued"],
+        counts["running"],
+        finished,
+        counts.total(),
+        requests=sum(model.asked for model in models),
+        answered=sum(model.asked - model.open for model in models),
+        models=tuple(model.name for model in models if model.begun),
+    )
 
 
 def batch_toolchain(db: Connection, batch: int) -> str | None:

@@ -14,10 +14,10 @@ from farm.store.tables import blobs, dependencies, job_blobs, jobs
 def read_blob(store: Store, blob: str) -> bytes:
     """A blob's bytes, checked. A damaged one is dropped with the answers that rest on it."""
     with store.read() as db:
-        data = _intact(db, blob)
+        data = intact_blob(db, blob)
     if data is None:
         with store.write() as db:
-            data = _intact(db, blob)  # somebody else may have just stored it again
+            data = intact_blob(db, blob)  # somebody else may have just stored it again
             if data is None:
                 _forget(db, blob)
     if data is None:
@@ -57,7 +57,7 @@ def holds_blobs(db: Connection, job: int, names: Iterable[str]) -> bool:
     return not wanted or wanted <= set(db.scalars(held.where(job_blobs.c.job_id == job)))
 
 
-def _intact(db: Connection, blob: str) -> bytes | None:
+def intact_blob(db: Connection, blob: str) -> bytes | None:
     data = db.scalar(
         select(blobs.c.data).where(blobs.c.sha256 == blob).execution_options(binary_results=True)
     )

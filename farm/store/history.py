@@ -49,6 +49,12 @@ def artifact_entries(db: Connection, only: Iterable[str] | None = None) -> list[
     ]
 
 
+def request_entries(db: Connection, ids: Iterable[int]) -> list[Entry]:
+    return [
+        entry for chunk in chunks(ids) for entry in _entries(db, _results, _results.c.request_id.in_(chunk))
+    ]
+
+
 def latest_results(db: Connection, finished: bool = False) -> list[Entry]:
     """The last request that was not withdrawn, for each model's name and each target, oldest first."""
     passed_over = ("cancelled", *(UNFINISHED if finished else ()))

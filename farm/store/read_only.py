@@ -1,13 +1,16 @@
-"""Users' own SQL. The database itself refuses anything but one query; the text is never inspected."""
+"""Access for users' own SQL and for pages. The database itself refuses writes; no text is inspected."""
 
 import sqlite3
 import time
 from decimal import Decimal
 from typing import Any
 
+from sqlalchemy import event
+
 from farm.records import Rows
 from farm.spec.errors import UsageError
 from farm.store.database import Store
+from farm.store.schema import open_store
 
 MAX_ROWS = 1_000_000
 MAX_SECONDS = 60
@@ -18,6 +21,17 @@ _SQLITE_READS = (
     sqlite3.SQLITE_FUNCTION,
     sqlite3.SQLITE_RECURSIVE,
 )
+
+
+def open_read_only(url: str) -> Store:
+    """The store at this URL, through connections that cannot write."""
+    store = open_store(url)
+    store.close()  # the connections that it has made so far could
+    if store.is_sqlite:
+        event.listen(store.engine, "connect", lambda made, _: made.execute("PRAGMA query_only = ON"))
+    else:
+        store.engine.update_execution_options(postgresql_readonly=True)
+    return store
 
 
 def run_query(store: Store, sql: str) -> Rows:

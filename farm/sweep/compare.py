@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from farm.records import SOURCES, Entry
+from farm.records import SOURCES, Entry, Run
 from farm.spec.errors import UsageError
 
 DEFAULT_THRESHOLD = 1.0  # percent
@@ -56,6 +56,7 @@ class Culprit(Struct, frozen=True):
     name: str
     old: int | None  # None if only one side has it
     new: int | None
+    subgraph: int = 0
 
 
 class Change(Struct, frozen=True):
@@ -102,6 +103,13 @@ def compare(old: str, new: str, pairs: Sequence[Pair], threshold: float) -> Comp
         worst_first(filter(_differs, changes)),
         tuple((change.model, change.target) for change in changes if not _differs(change)),
     )
+
+
+def since(earlier: Sequence[Run], run: Run, threshold: float) -> Comparison | None:
+    """A run against the first of `earlier`, if there is one and both have finished."""
+    if not (earlier and earlier[0].finished and run.finished):
+        return None
+    return compare(earlier[0].label, run.label, pair_by_name(earlier[0].entries, run.entries), threshold)
 
 
 def worst_first(changes: Iterable[Change]) -> tuple[Change, ...]:

@@ -47,7 +47,7 @@ def _culprit(
 ) -> Culprit:
     named = b or a
     assert named
-    return Culprit(metric, named.index, named.operator, named.name, old, new)
+    return Culprit(metric, named.index, named.operator, named.name, old, new, named.subgraph)
 
 
 def _match(

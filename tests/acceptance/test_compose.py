@@ -14,7 +14,7 @@ from examples.models import autoencoder
 from farm import Farm
 from farm.spec.request import Model
 from tests.support.cluster import ROOT, Cluster
-from tests.support.services import wait_until
+from tests.support.services import free_port, wait_until
 
 needs_compose = pytest.mark.skipif(
     not shutil.which("docker-compose"), reason="docker-compose is not installed"
@@ -34,6 +34,24 @@ def test_there_is_no_built_in_password_and_no_open_port():
     assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {"127.0.0.1"}
     assert [name for name, each in services.items() if "healthcheck" not in each] == ["migrate"]
     assert services["scheduler"]["volumes"][0]["read_only"]
+
+
+def test_the_pages_command_and_health_check_work(tmp_path):
+    web, port = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["web"], str(free_port())
+
+    def here(words):
+        return [word.replace("0.0.0.0", "127.0.0.1").replace("8000", port) for word in words]
+
+    def healthy():
+        check = [sys.executable, *here(web["healthcheck"]["test"][2:])]
+        return not subprocess.run(check, capture_output=True).returncode
+
+    with Farm() as farm, Cluster(farm, tmp_path) as cluster:
+        assert not healthy()
+        server = cluster.start(*here(web["command"]))
+        wait_until(healthy)
+        server.terminate()
+        assert server.wait(60) == 0
 
 
 def test_the_services_commands_and_health_checks_work(postgres, redis_server, tmp_path):

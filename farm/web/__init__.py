@@ -1,0 +1,1 @@
+"""`farm serve`: read-only pages on the store."""
