@@ -15,7 +15,7 @@ from workers.pipeline.graph.model import Operator
 
 FEWEST_PRODUCTS = 1 << 16  # below this, LiteRT's loops take no longer than setting up does
 _BAND_ELEMENTS = 1 << 15  # rescaled at a time, to stay in the cache
-_ACTIVATIONS = {0: (-np.inf, np.inf), 1: (0, np.inf), 2: (-1, 1), 3: (0, 6)}  # by TFLite's numbers
+ACTIVATIONS = {0: (-np.inf, np.inf), 1: (0, np.inf), 2: (-1, 1), 3: (0, 6)}  # by TFLite's numbers
 
 
 class Convolution:
@@ -38,7 +38,7 @@ class Convolution:
         if scales.max() >= 1:
             raise CannotRunError("the sums could overflow when they are scaled up")
         self._scaling = Scaling(scales if len(scales) > 1 else scales[0])
-        ends = np.array(_ACTIVATIONS[self._options.fusedActivationFunction], np.float32)
+        ends = np.array(ACTIVATIONS[self._options.fusedActivationFunction], np.float32)
         steps = (ends / np.float32(self._output.scale)).astype(np.float64)
         limits = np.iinfo(self._output.dtype)
         stored = np.trunc(steps + np.copysign(0.5, steps)) + self._output.zero_point
@@ -100,7 +100,7 @@ def _is_plain(operator: Operator) -> bool:
         and (bias.is_constant, bias.dtype, bias.shape) == (True, "int32", (depth,))
         and values.shape[3] == weights.shape[3]
         and len(weights.quantization.scales) in (1, depth if values.dtype == "int8" else 1)
-        and options.fusedActivationFunction in _ACTIVATIONS
+        and options.fusedActivationFunction in ACTIVATIONS
         and min(options.strideH, options.strideW, options.dilationHFactor, options.dilationWFactor) > 0
         and reach[0] < values.shape[1]
         and reach[1] < values.shape[2]

@@ -31,10 +31,12 @@ class CheckedFile(NamedTuple):
         )
 
 
-def verdict_on(image: Image, source: bytes, target: Target, thorough: bool) -> Verdict:
+def verdict_on(
+    image: Image, source: bytes, target: Target, thorough: bool, is_narrowed: bool = False
+) -> Verdict:
     if thorough:
         return verify(image, source, VerifyOptions(target.accelerator))
-    return quick_verify(image, source, target.accelerator)
+    return quick_verify(image, source, target.accelerator, is_narrowed)
 
 
 def checked(image: Image, source: bytes, target: Target, thorough: bool) -> CheckedFile:

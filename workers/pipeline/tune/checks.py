@@ -22,7 +22,8 @@ def check_candidate(
 ) -> Checked:
     if lowered.original:
         return _check_against_original(candidate, lowered, target, keep_input)
-    verdict = verdict_on(candidate.image, source, target, thorough)
+    is_narrowed = lowered.is_narrowed and candidate.score.scheduled_by == "farm"
+    verdict = verdict_on(candidate.image, source, target, thorough, is_narrowed)
     hazards = (
         check_hazards(candidate.image, target.accelerator, keep_input) if keep_input else verdict.hazards
     )

@@ -13,6 +13,7 @@ from workers.npu.weights.codec import WeightReader
 from workers.npu.workload import Workload
 from workers.pipeline.cascade.blocks import signature_of
 from workers.pipeline.cascade.weights import WeightEncoder, WeightProfiles
+from workers.pipeline.channels.narrow import narrowed
 from workers.pipeline.formats.images import is_compiled
 from workers.pipeline.ir.in_place import merged_in_place
 from workers.pipeline.ir.lift import lift
@@ -35,6 +36,7 @@ class Lowered(Struct, frozen=True):
     original: Original | None = None  # where the input is itself compiled
     rewrites: tuple[str, ...] = ("",)  # the forms of its Program that compete; the first is Vela's
     transposing: tuple[int, ...] = ()  # the kernels that the others replace
+    is_narrowed: bool = False  # `build` lacks the channels that nothing needs. `prepared` always has them
 
     @property
     def stock_options(self) -> tuple[VelaOptions, ...]:
@@ -63,10 +65,28 @@ def lower(
     options = replace(LOWERING, disabled_features=LOWERING.disabled_features + larger_formats)
     if repair_under is None:
         prepared, build, _ = settle(model, target, options, int_io)
+        if narrow := _narrow_lowering(model, prepared, target, options, int_io):
+            return narrow
     else:
         prepared = settle(model, target, repair_under, int_io, thorough=True).prepared
         build = compile_prepared(prepared, target, options)
     return _lowered(prepared, build, target)
+
+
+def _narrow_lowering(
+    model: bytes, prepared: Prepared, target: Target, options: VelaOptions, int_io: bool
+) -> Lowered | None:
+    """Only if each operator runs where it does in the whole model, whose builds by Vela still compete."""
+    if not (narrow := narrowed(model)):
+        return None
+    try:
+        own, build, _ = settle(narrow.model, target, options, int_io)
+    except ModelError:
+        return None
+    if [each.where for each in own.placements] != [each.where for each in prepared.placements]:
+        return None
+    lowered = _lowered(prepared, replace(build, notes=(*build.notes, narrow.note)), target)
+    return None if lowered.refusal else replace(lowered, is_narrowed=True)
 
 
 def _lowered(prepared: Prepared, build: VelaBuild, target: Target) -> Lowered:

@@ -10,6 +10,7 @@ from math import prod
 from workers.npu.commands import Kernel
 from workers.npu.copies import is_copy
 from workers.npu.memory import Array
+from workers.pipeline.channels.kept import Kept, kept_values
 from workers.pipeline.execute.cpu import CpuKernels
 from workers.pipeline.execute.device import Device, Watcher
 from workers.pipeline.graph.model import Tensor
@@ -31,10 +32,12 @@ class Comparison(Watcher):
         reference: CpuKernels,
         device: Device,
         hints: Hints,
+        kept: Kept,
     ) -> None:
+        self._tolerance = Tolerance(layers, expected, reference, self._is_settled)
+        expected = kept_values(expected, kept)
         self._layers, self._expected, self._device = layers, expected, device
         self._finder = Finder({number: expected[tensor] for tensor, number in layers.numbers.items()}, hints)
-        self._tolerance = Tolerance(layers, expected, reference, self._is_settled)
         self._in_doubt: set[Tensor] = set()
         self._sizes = {expected[tensor].size for tensor in layers.tensors}
         self._has_flags = any(tensor.dtype == "bool" for tensor in layers.computing)

@@ -2,9 +2,11 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import count
 
 from workers.npu.memory import Array
+from workers.pipeline.channels.kept import Channels, Kept
 from workers.pipeline.execute.device import SourceDevice
 from workers.pipeline.execute.reference import CannotRunError
 from workers.pipeline.execute.samples import Sample, TensorSpec, convert, searching_sample
@@ -29,6 +31,11 @@ class Expectation:
         self.device = SourceDevice(self.model, thorough)
         self._source_bytes = len(source)
         self._cases: list[Case] = []
+
+    @cached_property
+    def kept(self) -> Kept:
+        """The channels that stay where a tune removes some."""
+        return Channels(self.model.main).kept
 
     @property
     def nbytes(self) -> int:

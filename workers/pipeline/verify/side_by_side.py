@@ -9,6 +9,7 @@ from farm.spec.errors import ModelError
 from farm.spec.verdict import Difference, Verdict
 from workers.npu.errors import NpuError
 from workers.npu.memory import Array
+from workers.pipeline.channels.kept import Kept, kept_values
 from workers.pipeline.execute.device import Device, Watcher
 from workers.pipeline.execute.reference import CannotRunError
 from workers.pipeline.execute.samples import Sample, TensorSpec, convert
@@ -22,8 +23,15 @@ from workers.pipeline.verify.finder import Hints
 
 
 class SideBySide:
-    def __init__(self, image: Image, expectation: Expectation, hazards: Check, thorough: bool) -> None:
-        """A thorough trial may use tflite-micro, and also measures what the layers' errors add up to."""
+    def __init__(
+        self, image: Image, expectation: Expectation, hazards: Check, thorough: bool, kept: Kept
+    ) -> None:
+        """A thorough trial may use tflite-micro, and also measures what the layers' errors add up to.
+
+        The file is taken to have only the `kept` channels of the source's layers.
+        """
+        self._kept = kept
+        self.found: set[Tensor] = set()  # in the file, on some input
         self._layers, self._reference = expectation.layers, expectation.device.cpu
         self._corrected = Device(image, thorough)  # gets the reference's values after each layer
         self._plain = Device(image) if thorough else None
@@ -59,7 +67,9 @@ class SideBySide:
                     f"The output {tensor.name!r} has the shape {list(expected[tensor].shape)} at run time"
                 )
                 return self._stopped(Check("fail", f"{reason}, not {list(tensor.shape)}."), [tensor], number)
-        comparison = Comparison(self._layers, expected, self._reference, self._corrected, self._hints)
+        comparison = Comparison(
+            self._layers, expected, self._reference, self._corrected, self._hints, self._kept
+        )
         try:
             outputs = self._outputs(self._corrected, sample, comparison)
             self._count(comparison, sample, outputs)
@@ -67,7 +77,9 @@ class SideBySide:
             return self._stopped(
                 check_from_error(error), self._evidence.add(comparison.found(), expected), number
             )
-        lost = self._evidence.add(comparison.found(), expected)
+        finally:
+            self.found |= comparison.found()
+        lost = self._evidence.add(comparison.found(), kept_values(expected, self._kept))
         self._first_lost = dict.fromkeys(lost, number) | self._first_lost
         errors = comparison.wrong_tensors(outputs)
         if not errors and not any(map(self._evidence.was_proven, lost)):

@@ -1,11 +1,13 @@
 """Check a compiled file against the model that it was compiled from."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from farm.spec.build import Check
 from farm.spec.errors import ModelError
 from farm.spec.verdict import Verdict, VerifyOptions
 from workers.npu.errors import NpuError
+from workers.pipeline.channels.kept import Kept
 from workers.pipeline.execute.samples import Sample, TensorSpec, searching_sample, seeded_samples
 from workers.pipeline.execute.user_samples import read_samples
 from workers.pipeline.graph.model import Subgraph, Tensor
@@ -14,23 +16,26 @@ from workers.pipeline.verify.budget import MOST_WHEN_IN_DOUBT, affordable_inputs
 from workers.pipeline.verify.errors import check_from_error
 from workers.pipeline.verify.expectation import Expectation, Expectations, Specs
 from workers.pipeline.verify.hazards import check_hazards
+from workers.pipeline.verify.layers import WEIGHTED
 from workers.pipeline.verify.side_by_side import SideBySide
 
 _DEFAULTS = VerifyOptions()
 _expectations = Expectations()
 
 
-def quick_verify(image: Image, source: bytes, accelerator: str) -> Verdict:
-    """The check that every build gets. Its verdict does not depend on whether tflite-micro is installed."""
+def quick_verify(image: Image, source: bytes, accelerator: str, is_narrowed: bool = False) -> Verdict:
+    """The check that every build gets. Its verdict does not depend on whether tflite-micro is installed.
+
+    `is_narrowed` saves the time of finding out that channels were removed.
+    """
     specs = _input_specs(image)
     expectation = _expectations.take(source, specs)
 
-    def run(hazards: Check) -> Verdict:
-        trial = SideBySide(image, expectation, hazards, thorough=False)
+    def run(trial: SideBySide) -> Verdict:
         cases = expectation.searching_cases(specs)
         return trial.run(next(cases) for _ in _turns(trial, affordable_inputs(image, expectation.model)))
 
-    verdict = _judge(image, expectation, accelerator, run)
+    verdict = _judge(image, expectation, accelerator, run, False, is_narrowed)
     _expectations.put(source, specs, expectation)
     return verdict
 
@@ -50,11 +55,10 @@ def verify(
         for turn in _turns(trial, affordable_inputs(image, expectation.model)):
             yield searching_sample(specs, turn)
 
-    def run(hazards: Check) -> Verdict:
-        trial = SideBySide(image, expectation, hazards, thorough=True)
+    def run(trial: SideBySide) -> Verdict:
         return trial.run(expectation.case(sample, specs) for sample in inputs(trial))
 
-    return _judge(image, expectation, options.accelerator, run)
+    return _judge(image, expectation, options.accelerator, run, True, False)
 
 
 def _turns(trial: SideBySide, affordable: int) -> Iterator[int]:
@@ -66,15 +70,41 @@ def _turns(trial: SideBySide, affordable: int) -> Iterator[int]:
 
 
 def _judge(
-    image: Image, expectation: Expectation, accelerator: str | None, run: Callable[[Check], Verdict]
+    image: Image,
+    expectation: Expectation,
+    accelerator: str | None,
+    run: Callable[[SideBySide], Verdict],
+    thorough: bool,
+    is_narrowed: bool,
 ) -> Verdict:
     hazards = check_hazards(image, accelerator)
     if problem := _interface_problem(image.model.main, expectation.model.main):
         return Verdict(hazards, Check("fail", f"The file was not compiled from this model: {problem}."))
+    trial_with = partial(SideBySide, image, expectation, hazards, thorough)
     try:
-        return run(hazards)
+        return (
+            run(trial_with(expectation.kept))
+            if is_narrowed
+            else _whole_or_narrowed(expectation, trial_with, run)
+        )
     except (NpuError, ModelError) as error:
         return Verdict(hazards, check_from_error(error))
+
+
+def _whole_or_narrowed(
+    expectation: Expectation, trial_with: Callable[[Kept], SideBySide], run: Callable[[SideBySide], Verdict]
+) -> Verdict:
+    """A file does not say whether a tune removed channels from it. The layers that are found in it do."""
+    whole = trial_with({})
+    verdict = run(whole)
+    weighted = (each for each, operator in expectation.layers.producers.items() if operator.kind in WEIGHTED)
+    if whole.found.issuperset(weighted) or 2 * len(whole.found & expectation.kept.keys()) >= len(
+        expectation.kept
+    ):
+        return verdict
+    narrow = trial_with(expectation.kept)
+    other = run(narrow)
+    return other if len(narrow.found) > len(whole.found) else verdict
 
 
 def _input_specs(image: Image) -> Specs:

@@ -1,0 +1,1 @@
+"""Finds the channels of a model that are provably constant or unread, and removes them exactly."""
