@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from farm.api.building import Building
 from farm.api.checking import Checking
 from farm.api.control import Control
-from farm.api.exporting import Exporting
+from farm.api.drop_in import DropIn
 from farm.api.measuring import Measuring
 from farm.api.reporting import Reporting
 from farm.api.sweeping import Sweeping
@@ -20,7 +20,7 @@ class Farm(
     Building,
     Checking,
     Control,
-    Exporting,
+    DropIn,
     Measuring,
     Reporting,
     Sweeping,

@@ -61,3 +61,8 @@ def set_aside(path: Path) -> str | None:
     except OSError as error:
         return f"{path} is out of date, and cannot be renamed: {error.strerror}."
     return f"The earlier build is now {stale}."
+
+
+def as_cell(text: str) -> str:
+    """Text for a CSV file. A spreadsheet would run a name such as =1+1."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -10,17 +10,21 @@ from contextlib import suppress
 
 from farm.cli.group import cli
 
-__all__ = ["cli", "main"]
+__all__ = ["cli", "main", "main_as_vela"]
 
 
-def main() -> None:
+def main_as_vela() -> None:
+    main("vela", *sys.argv[1:])
+
+
+def main(*arguments: str) -> None:
     # Importing SQLAlchemy makes many objects and no garbage; by default they are all scanned often.
     gc.set_threshold(200_000, 20, 20)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI run hands its jobs back too
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot carry every model's name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        cli(prog_name="farm")
+        cli(arguments or None, prog_name="farm")
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise

@@ -9,7 +9,7 @@ import click
 from farm.cli.common import PATH, Command, detach_option, options, output_option, target_options, with_farm
 from farm.cli.output import Format, format_options
 from farm.cli.results import show_results
-from farm.spec.options import VelaOptions
+from farm.spec.options import VelaOptions, ignored_operators
 
 if TYPE_CHECKING:
     from farm import Farm
@@ -35,12 +35,6 @@ _request_options = options(
 )
 
 
-def _power_of_two(_context: click.Context, _parameter: click.Parameter, value: int | None) -> int | None:
-    if value and value.bit_count() != 1:
-        raise click.BadParameter("It must be a power of two.")
-    return value
-
-
 def vela_options(command: Command) -> Command:
     """Add Vela's code-shaping flags, and pass the command their values as `vela`."""
 
@@ -49,17 +43,15 @@ def vela_options(command: Command) -> Command:
 
     @options(
         flag("--optimise", type=click.Choice(["Performance", "Size"])),
-        flag("--arena-cache-size", type=click.IntRange(0, 2**40), metavar="BYTES"),
+        flag("--arena-cache-size", type=int, metavar="BYTES"),
         flag("--tensor-allocator", type=click.Choice(["HillClimb", "Greedy", "LinearAlloc"])),
-        flag(
-            "--cpu-tensor-alignment", type=click.IntRange(16, 2**20), metavar="BYTES", callback=_power_of_two
-        ),
+        flag("--cpu-tensor-alignment", type=int, metavar="BYTES"),
         flag("--cop-format", type=click.Choice(["COP1", "COP2"])),
         flag("--separate-io-regions", is_flag=True),
         flag(
             "--experimental-softmax-int16-neg-exp-range",
             "softmax_int16_neg_exp_range",
-            type=click.FloatRange(0, 65535, min_open=True, max_open=True),
+            type=float,
             metavar="X",
         ),
         flag("--ignore-ops", multiple=True, metavar="OP,..."),
@@ -67,11 +59,9 @@ def vela_options(command: Command) -> Command:
     @functools.wraps(command)
     def run(*args: Any, **arguments: Any) -> Any:
         given = {name: arguments.pop(name, None) for name in VelaOptions.__struct_fields__}
-        ignored = {name.strip().upper() for names in given["ignore_ops"] for name in names.split(",")}
-        given["ignore_ops"] = tuple(sorted(ignored - {""}))
-        if given["separate_io_regions"] and given["cop_format"] != "COP2":
-            raise click.UsageError("--separate-io-regions needs --cop-format COP2.")
+        given["ignore_ops"] = ignored_operators(given["ignore_ops"])
         vela = VelaOptions(**{name: value for name, value in given.items() if value is not None})
+        vela.check()
         return command(*args, vela=vela, **arguments)
 
     return run

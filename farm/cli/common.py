@@ -2,10 +2,10 @@
 
 import functools
 import logging
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +14,9 @@ from farm.cli.output import print_json
 from farm.cli.progress import ProgressDisplay
 from farm.spec.errors import NO_TARGET, ModelError
 from farm.targets import BUILTIN_TARGETS, NamedTarget, named_target, vela_target
+
+if TYPE_CHECKING:
+    from farm import Farm
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -69,16 +72,8 @@ def with_farm(*, runs_jobs: bool = False, warm_up: str | None = None) -> Decorat
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(**arguments: Any) -> Any:
-            root = click.get_current_context().find_root().params
             own = {name: arguments.pop(name, None) for name in _SETTINGS}
-            settings = {name: root.get(name) if value is None else value for name, value in own.items()}
-            with ExitStack() as stack:
-                display = stack.enter_context(ProgressDisplay())
-                if warm_up and not arguments.get("detach"):
-                    _warm_up(stack, warm_up, settings)
-                from farm.client import Farm
-
-                farm = stack.enter_context(Farm(**settings, on_progress=display.show))
+            with opened_farm(own, None if arguments.get("detach") else warm_up) as farm:
                 try:
                     return command(farm, **arguments)
                 except ModelError as error:  # a result, which a script expects to find in the JSON
@@ -89,6 +84,20 @@ def with_farm(*, runs_jobs: bool = False, warm_up: str | None = None) -> Decorat
         return _db_option(_job_options(run) if runs_jobs else run)
 
     return decorate
+
+
+@contextmanager
+def opened_farm(own: dict[str, Any], warm_up: str | None) -> Iterator["Farm"]:
+    """A Farm with a command's own settings, or else those given before its name, that shows progress."""
+    root = click.get_current_context().find_root().params
+    settings = {name: root.get(name) if own.get(name) is None else own[name] for name in _SETTINGS}
+    with ExitStack() as stack:
+        display = stack.enter_context(ProgressDisplay())
+        if warm_up:
+            _warm_up(stack, warm_up, settings)
+        from farm.client import Farm
+
+        yield stack.enter_context(Farm(**settings, on_progress=display.show))
 
 
 def _warm_up(stack: ExitStack, kind: str, settings: dict[str, Any]) -> None:

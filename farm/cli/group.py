@@ -13,6 +13,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "Compile": {
         "build": ("build:build", "Compile models with Vela's schedule."),
         "tune": ("build:tune", "Search for the fastest or smallest build."),
+        "vela": ("vela:vela", "Stand in for the vela command, and tune."),
         "check": ("check:check", "Show where each operator runs, and why."),
         "verify": ("check:verify", "Check a compiled file against its source model."),
         "targets": ("query:targets", "List the built-in accelerators and boards."),
@@ -29,6 +30,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "show": ("query:show", "Show an artifact and how to reproduce it."),
         "layers": ("query:layers", "List an artifact's layers, or the slowest of all."),
         "get": ("export:get", "Write an artifact as .tflite, raw or C."),
+        "cmake": ("vela:cmake", "Print the path of the CMake module."),
         "sql": ("query:sql", "Query the store."),
         "measure": ("measure:measure", "Run a build on a device, or record its measured cycles."),
         "pin": ("upkeep:pin", "Keep an artifact whatever gc is told."),

@@ -16,10 +16,11 @@ from typing import Any, Literal, NamedTuple
 import click
 import msgspec
 
+from farm.files import as_cell
+
 Format = Literal["table", "json", "csv"]
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t")
 _GAP = "  "
 _NARROWEST = 12  # a column of text is never wrapped tighter than this
 
@@ -162,6 +163,6 @@ def _row_text(cells: Sequence[str], widths: Sequence[int], right: Sequence[bool]
 
 def _csv_cell(value: object) -> object:
     if isinstance(value, str):
-        # A spreadsheet would run a name such as =1+1, and csv leaves a carriage return unquoted before it.
-        return printable(f"'{value}" if value.startswith(_FORMULA_STARTS) else value)
+        # csv leaves a carriage return unquoted, and a formula could follow it.
+        return printable(as_cell(value))
     return msgspec.json.encode(value).decode() if isinstance(value, dict | list | tuple | bool) else value

@@ -36,6 +36,15 @@ class Target(Struct, frozen=True):
         return self.accelerator.split("-")[1]
 
     @property
+    def address_space(self) -> int:
+        return 1 << (32 if self.family == "u55" else 40)
+
+    @property
+    def bus_bytes(self) -> int:
+        """The width of one AXI port."""
+        return 8 if self.family == "u55" else 16
+
+    @property
     def has_dedicated_cache(self) -> bool:
         return self.arena_port != self.cache_port
 

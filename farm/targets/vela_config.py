@@ -26,7 +26,6 @@ _DEFAULT_SECTIONS = {
     "u65": ("Ethos_U65_Client_Server", "Dedicated_Sram_384KB"),
     "u85": ("Ethos_U85_SYS_DRAM_Mid", "Dedicated_Sram_384KB"),
 }
-_ADDRESS_BITS = {"u55": 32, "u65": 40, "u85": 40}
 
 _MEMORY_KINDS: tuple[MemoryKind, ...] = get_args(MemoryKind)
 _SYSTEM_KEYS = (
@@ -59,9 +58,8 @@ def vela_target(
         raise UsageError(unknown("accelerator", accelerator, ACCELERATORS))
     if configs and not (system_config and memory_mode):
         raise UsageError("A configuration file needs both a system config and a memory mode to be named.")
-    family = accelerator.split("-")[1]
-    system_config = system_config or _DEFAULT_SECTIONS[family][0]
-    memory_mode = memory_mode or _DEFAULT_SECTIONS[family][1]
+    default_system, default_mode = default_sections(accelerator)
+    system_config, memory_mode = system_config or default_system, memory_mode or default_mode
     files = [_locate(config, folder) for config in configs or [_ARM_CONFIG]]
 
     system = Section(files, f"System_Config.{system_config}", _SYSTEM_KEYS)
@@ -74,12 +72,17 @@ def vela_target(
     return NamedTarget(name, target, description=f"{system_config}, {memory_mode}", source=source)
 
 
+def default_sections(accelerator: str) -> tuple[str, str]:
+    """The system config and the memory mode that Vela takes when none is named."""
+    return _DEFAULT_SECTIONS[accelerator.split("-")[1]]
+
+
 def in_memory_mode(hardware: Target, name: str, files: Sequence[Path] = ()) -> Target:
     """The same accelerator and memories, used as a section of these files says, or of Arm's file."""
     from farm.targets.ini import Section
 
     mode = Section(files or [_locate(_ARM_CONFIG, Path())], f"Memory_Mode.{name}", _MODE_KEYS)
-    address_space = 1 << _ADDRESS_BITS[hardware.family]
+    address_space = hardware.address_space
     cache_size = mode.whole("arena_cache_size", address_space, least=0, most=address_space)
     target = replace(
         hardware,

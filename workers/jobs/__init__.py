@@ -19,5 +19,6 @@ KINDS = {
     "measure": "workers.jobs.measure:run",
     "device-run": "workers.devices.job:run",
     "withhold": "workers.jobs.measure:run_withhold",
+    "usage": "workers.jobs.usage:run",
     "verify": "workers.jobs.verify:run",
 }

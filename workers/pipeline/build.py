@@ -49,7 +49,7 @@ def _within_limits(model: bytes, target: Target, options: BuildOptions) -> tuple
     vela, limits, tried = options.vela, options.limits, set()
     while vela not in tried:
         tried.add(vela)
-        settled = settle(model, target, vela, options.int_io, options.verify)
+        settled = settle(model, target, vela, options.int_io, options.verify, options.rewrite)
         reserve = reserve_bytes(settled.build.image, target, limits)
         if fits(settled.build.footprint, reserve, limits):
             return vela, settled, reserve

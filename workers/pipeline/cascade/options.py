@@ -131,6 +131,9 @@ class SearchOptions(Struct, frozen=True):
     # The proposals near a budget that compete with their real weights, and the kernels in all of them.
     most_rivals: int = 8
     rival_kernels: int = 40_000
+    # Under a limit on cycles, the smallest point within each of these multiples of it is generated. A point's
+    # cycles come from guessed weight sizes, which are off by a few percent either way.
+    cycle_margins: tuple[float, ...] = (1.03, 1.0, 0.97)
     # The least gain in cycles for which a larger point is preferred: well inside the cost model's error.
     worth_more_memory: float = 1.005
 

@@ -32,7 +32,12 @@ class Settled(NamedTuple):
 
 
 def settle(
-    source: bytes, target: Target, vela: VelaOptions, int_io: bool = False, thorough: bool = False
+    source: bytes,
+    target: Target,
+    vela: VelaOptions,
+    int_io: bool = False,
+    thorough: bool = False,
+    rewrite: bool = True,
 ) -> Settled:
     """A model that needs no edit reaches Regor byte for byte, and is compiled and checked once."""
     draft = Draft(load_source(source))
@@ -45,7 +50,7 @@ def settle(
         first = search.until_compiled() if is_edited else Trial(draft.model, source, target, vela)
     except RegorError:
         first = search.until_compiled()
-    improved = Improver(rewriter, first, search.until_compiled).run()
+    improved = Improver(rewriter, first, search.until_compiled).run() if rewrite else first
     trial, result = search.until_right(improved)
     cures = _in_effect(search.cures, draft, trial)
     draft.notes += [f"{cure.change}, because {cure.cause}." for cure in cures]

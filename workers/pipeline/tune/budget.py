@@ -33,6 +33,9 @@ class Budget(NamedTuple):
             and footprint.sram_bytes <= most.sram_bytes
         )
 
+    def is_quick_enough(self, cycles: int) -> bool:
+        return self.limits.cycles is None or cycles <= self.limits.cycles
+
     def memory(self, footprint: Footprint) -> int:
         """What `--goal sram` makes least."""
         return footprint.arena_bytes if self.target.has_dedicated_cache else footprint.sram_bytes

@@ -9,14 +9,14 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from farm.spec.build import Build, BuildFacts
-from farm.spec.errors import ModelError
+from farm.spec.errors import ModelError, NoFitError
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.target import Target
 from workers.pipeline.cascade.front import Point
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.checks import Checked, objection
-from workers.pipeline.tune.limits import no_fit, reserve_bytes, shortfall
+from workers.pipeline.tune.limits import fits, no_fit, reserve_bytes, shortfall
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.measured import Bench, are_counted, describe, measured_best, run_finalists
 from workers.pipeline.tune.selection import front_of, ranking, why_vela_won
@@ -82,6 +82,13 @@ class _Contest:
         entries = list(scores)
         ranked = [entries[index] for index in ranking([*scores.values()], budget, self._options.goal)]
         if not ranked:
+            if fitting := [
+                each.cycles for each in scores.values() if fits(each.footprint, budget.reserve, budget.limits)
+            ]:
+                raise NoFitError(
+                    f"No build that fits takes at most {budget.limits.cycles:,} NPU cycles: "
+                    f"the quickest takes {min(fitting):,}, by our estimate."
+                )
             nearest = min(
                 (entry for entry, score in scores.items() if budget.is_no_larger(score.footprint)),
                 key=lambda each: shortfall(scores[each].footprint, budget.reserve, budget.limits),

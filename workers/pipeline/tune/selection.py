@@ -17,7 +17,9 @@ def ranking(scores: Sequence[Score], budget: Budget, goal: Goal) -> list[int]:
     fitting = [
         index
         for index, score in enumerate(scores)
-        if fits(score.footprint, budget.reserve, budget.limits) and budget.is_no_larger(score.footprint)
+        if fits(score.footprint, budget.reserve, budget.limits)
+        and budget.is_no_larger(score.footprint)
+        and budget.is_quick_enough(score.cycles)
     ]
 
     def merit(index: int) -> tuple[int, int, int]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from farm.spec.build import Footprint
 from farm.spec.options import Goal, Limits, VelaOptions
 from workers.pipeline.cascade.front import Point
@@ -69,6 +71,13 @@ def orders(
     if goal == "cycles" and (budget.limits.sram is not None or budget.most) and streams_in_sram:
         # They count towards the limit, and all of those above may come out too long.
         found += orders(points, budget._replace(limits=Limits(), most=None), "sram", constant_bytes, options)
+    if goal == "sram" and budget.limits.cycles is not None:
+        unhurried = budget._replace(limits=replace(budget.limits, cycles=None))
+        for margin in options.cycle_margins:
+            if quick := [point for point in points if point.cycles <= budget.limits.cycles * margin]:
+                whole = [replace(point, least_fast_bytes=point.fast_bytes) for point in quick]
+                found += orders(whole, unhurried, "sram", constant_bytes, options)
+        found += orders(points, unhurried, "cycles", constant_bytes, options)
     return list(dict.fromkeys(found))
 
 

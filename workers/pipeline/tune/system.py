@@ -5,19 +5,19 @@ from workers.npu.accelerators import ACCELERATORS
 from workers.npu.cost.channels import U85_UTILISATION
 from workers.npu.cost.system import Bus, System
 
-_BEAT_BYTES = {"u55": 8, "u65": 16, "u85": 16}
 # What Arm's reference SRAM allows a U55. Vela ignores `max_reads` there, so vendors' files leave it at 1.
 _LEAST_IN_FLIGHT = 8
 
 
 def system_of(target: Target) -> System:
-    first, second = (_bus(memory, target.family) for memory in target.ports)
+    first, second = (_bus(memory, target) for memory in target.ports)
     regions = target.const_port, target.arena_port, target.cache_port
     return System(ACCELERATORS[target.accelerator], (first, second), regions)
 
 
-def _bus(memory: Memory, family: str) -> Bus:
-    beat, ports = _BEAT_BYTES[family], memory.ports_used if family == "u85" else 1
+def _bus(memory: Memory, target: Target) -> Bus:
+    family = target.family
+    beat, ports = target.bus_bytes, memory.ports_used if family == "u85" else 1
     bandwidth = beat * memory.clock_scale * ports
 
     def in_flight(stated: int, latency: int) -> float:

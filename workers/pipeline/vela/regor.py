@@ -11,7 +11,6 @@ from farm.spec.target import Target
 from workers.pipeline.vela.native import Rows, compile_model
 from workers.sandbox import CrashError, sandboxed
 
-_ADDRESS_BITS = {"u55": 32, "u65": 40, "u85": 40}
 _MEMORY_FIELDS = (
     "clock_scale",
     "burst_length",
@@ -75,7 +74,7 @@ def cache_limit(target: Target, options: VelaOptions) -> int:
     """The size that Regor is asked to keep its SRAM within."""
     if options.arena_cache_size is not None:
         return options.arena_cache_size
-    return 1 << _ADDRESS_BITS[target.family] if target.cache_size is None else target.cache_size
+    return target.address_space if target.cache_size is None else target.cache_size
 
 
 def _system_config(target: Target) -> str:
