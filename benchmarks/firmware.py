@@ -46,7 +46,7 @@ def _run(farm: Farm, tuned: Result) -> tuple[str, str]:
     if sample.run and not error:
         return PASSED, f"{sample.run.result.arena_bytes:,} bytes used, {tuned.cpu_ops} operators on the CPU"
     if missing := re.search(r"(?:for builtin opcode '|from op code )(\w+)", error):
-        return NO_KERNEL, missing[1]
+        return NO_KERNEL, missing[1].replace("CUSTOM", "a custom operator")
     return "WRONG OUTPUTS" if sample.run else "FAILED", error
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from farm.records import Schedule
-from farm.scheduler.waiting import missing_worker
+from farm.scheduler.waiting import missing_device, missing_worker
 from farm.spec.errors import UsageError
 from farm.store.activity import batch_toolchain, workers_micros
 from farm.store.batches import BACKGROUND, submit
@@ -36,9 +36,10 @@ def stranded_runs(store: Store) -> dict[str, str]:
     stranded = {}
     with store.read() as db:
         for schedule in list_schedules(db):
-            toolchain = schedule.last_run and batch_toolchain(db, schedule.last_run)
-            if toolchain and (obstacle := missing_worker(store, db, toolchain)):
-                stranded[schedule.name] = f"Run {schedule.name}@{schedule.last_run} cannot go on. {obstacle}"
+            if not (run := schedule.last_run) or not (toolchain := batch_toolchain(db, run)):
+                continue
+            if obstacle := missing_worker(store, db, toolchain) or missing_device(db, run, toolchain):
+                stranded[schedule.name] = f"Run {schedule.name}@{run} cannot go on. {obstacle}"
     return stranded
 
 

@@ -41,9 +41,9 @@ class RemoteCrew:
         self.require_worker()
         if not progress.running:
             with self._store.read() as db:
-                stranded = stranded_targets(db, self._batch, served_queues(db, self._toolchain))
-            if stranded:
-                raise UnavailableError(no_device(stranded))
+                obstacle = missing_device(db, self._batch, self._toolchain)
+            if obstacle:
+                raise UnavailableError(obstacle)
         time.sleep(min(0.02 + (time.monotonic() - self._started) / 50, 1.0))
 
     def require_worker(self) -> None:
@@ -67,6 +67,12 @@ def missing_worker(store: Store, db: Connection, toolchain: str) -> str | None:
             f"{', '.join(sorted(toolchains))}. Install the same npu-farm, Vela and LiteRT on both sides."
         )
     return None
+
+
+def missing_device(db: Connection, batch: int, toolchain: str) -> str | None:
+    """Why a batch cannot move, if all that it has left needs a device that is not there."""
+    stranded = stranded_targets(db, batch, served_queues(db, toolchain))
+    return no_device(stranded) if stranded else None
 
 
 def no_device(targets: Sequence[str]) -> str:

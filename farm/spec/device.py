@@ -24,6 +24,7 @@ class RunRequest(Struct, frozen=True):
     memory_mode: str
     arena_size: Count  # the C export's ARENA_SIZE; of a .pte, its scratch
     fast_scratch_size: Count = 0
+    resource_variables: Count = 0
 
 
 class RunResult(Struct, frozen=True, omit_defaults=True):

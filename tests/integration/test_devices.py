@@ -134,6 +134,7 @@ def test_every_sample_is_kept_with_its_firmware(artifact, bench, device):
         "memory_mode": "Shared_Sram",
         "arena_size": written.arena_size,
         "fast_scratch_size": 0,
+        "resource_variables": 0,
     }
 
 

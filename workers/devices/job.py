@@ -38,7 +38,9 @@ def run(job: Job, args: RunArgs) -> DeviceRun:
 def fill_folder(folder: Path, file: bytes, build: FirmwareBuild, exported: Exported) -> None:
     """`exported` has a self-test, whose inputs these are."""
     sizes = sources.arena_size(build, exported), sources.fast_scratch_size(build)
-    request = RunRequest(build.target.accelerator, _memory_mode(build.target), *sizes)
+    request = RunRequest(
+        build.target.accelerator, _memory_mode(build.target), *sizes, exported.resource_variables
+    )
     stem = f"{protocol.C_PREFIX}_model"
     header, source = sources.c_sources(build, exported, file, protocol.C_PREFIX, f"{stem}.h")
     contents = {

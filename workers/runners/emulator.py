@@ -17,7 +17,7 @@ from farm.spec.errors import DeviceError
 from workers.linux import die_with_parent
 
 QEMU = "qemu-system-arm"
-LINK, PC = 14, 15  # registers
+STACK, LINK, PC = 13, 14, 15  # registers
 THUMB = 1  # the low bit of a code address
 _DDR_ADDRESS, _DDR_SIZE = 0x6000_0000, 2 << 30  # the board has no other size; its file is sparse
 
@@ -48,6 +48,10 @@ class Emulator:
     def set_registers(self, values: dict[int, int]) -> None:
         for number, value in values.items():
             self._ask(f"P{number:x}={value.to_bytes(4, 'little').hex()}")
+
+    def set_word(self, address: int, value: int) -> None:
+        """Anywhere that the core can reach."""
+        self._ask(f"M{address:x},4:{value.to_bytes(4, 'little').hex()}")
 
     def add_breakpoint(self, address: int) -> None:
         self._breakpoints.add(address)

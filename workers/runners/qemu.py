@@ -4,6 +4,7 @@ The runtime and the driver are real, and get exactly the memory that the request
 registers are a page of plain memory. When it waits for the NPU, the stream that it started is simulated.
 """
 
+import struct
 from pathlib import Path
 
 import click
@@ -14,9 +15,10 @@ from farm.spec.device import RunResult
 from farm.spec.errors import DeviceError
 from workers.npu.decode import decode
 from workers.npu.errors import NpuError
+from workers.npu.rounding import round_up
 from workers.npu.simulator import simulate
 from workers.runners import evaluation_kit as kit
-from workers.runners.emulator import LINK, PC, THUMB, Emulator, start_emulator
+from workers.runners.emulator import LINK, PC, STACK, THUMB, Emulator, start_emulator
 from workers.runners.folder import (
     Assignment,
     Inference,
@@ -40,6 +42,12 @@ _REGION_COUNT = 8
 _PRIVILEGED, _RUN, _ENDED_WITH_IRQ = 0x1, 0x1, 0x22  # in PROT, CMD and STATUS
 
 _CREATE_ALLOCATOR = "_ZN6tflite14MicroAllocator6CreateEPhjNS_17MemoryPlannerTypeE"
+_CREATE_INTERPRETER = (
+    "_ZN6tflite16MicroInterpreterC1EPKNS_5ModelERKNS_15MicroOpResolverEPNS_14MicroAllocatorE"
+    "PNS_22MicroResourceVariablesEPNS_22MicroProfilerInterfaceE"
+)
+# A MicroResourceVariables: where its records are, how many there may be, and how many there are.
+_VARIABLES, _VARIABLE_BYTES = struct.Struct("<3I4x"), 20
 _INVOKE = ("_ZN3arm3app3fwk4tflm9TflmModel12RunInferenceEv", "_ZN3arm3app3fwk2et7EtModel12RunInferenceEv")
 _FINISHED, _CRASHED = "hal_platform_release", ("DefaultHandler", "_exit")
 _NEEDED = {"ethosu_init", "ethosu_semaphore_take", "ethosu_irq_handler", "ethosu_drv", _FINISHED}
@@ -98,6 +106,9 @@ class _Wiring:
         emulator.memory(_ARENA - _MARGIN, self._request.arena_size + 2 * _MARGIN)[:] = _RUBBISH
         for start in arena, _FAST_SCRATCH:
             emulator.memory(start, self._memories[start])[:] = _RUBBISH
+        count = self._request.resource_variables
+        table_bytes = _VARIABLES.size + round_up(count * _VARIABLE_BYTES, 16) if count else 0
+        self._variables = _ARENA + max(self._request.arena_size - table_bytes, 0)
         self._registers = emulator.memory(_REGISTERS, 4096).view(np.uint32)
         identity = _IDS[self._accelerator.family], _PRIVILEGED, self._accelerator.config_word
         self._registers[[_ID, _PROT, _CONFIG]] = identity
@@ -105,7 +116,12 @@ class _Wiring:
     def run(self, counting: bool) -> None:
         emulator, request = self._emulator, self._request
         hooked = "verify_platform", "ethosu_init", "ethosu_semaphore_take", _CREATE_ALLOCATOR, _FINISHED
-        for name in self._symbols.keys() & {*hooked, *_CRASHED, *(_INVOKE if counting else ())}:
+        for name in self._symbols.keys() & {
+            *hooked,
+            _CREATE_INTERPRETER,
+            *_CRASHED,
+            *(_INVOKE if counting else ()),
+        }:
             self._stop_at(self._symbols[name], name)
         started = 0
         while (stop := self._stops.get(emulator.resume())) != _FINISHED:
@@ -115,7 +131,9 @@ class _Wiring:
                 fast = request.fast_scratch_size
                 emulator.set_registers({1: _REGISTERS, 2: _FAST_SCRATCH if fast else 0, 3: fast})
             elif stop == _CREATE_ALLOCATOR:
-                emulator.set_registers({0: _ARENA, 1: request.arena_size})
+                emulator.set_registers({0: _ARENA, 1: self._variables - _ARENA})
+            elif stop == _CREATE_INTERPRETER:
+                self._give_variables()
             elif stop == "ethosu_semaphore_take":
                 self._serve_driver()
             elif stop in _INVOKE:
@@ -132,6 +150,14 @@ class _Wiring:
     def _stop_at(self, address: int, name: str) -> None:
         self._stops[address] = name
         self._emulator.add_breakpoint(address)
+
+    def _give_variables(self) -> None:
+        """The firmware has the kernels for resource variables, but no table. It goes at the arena's end."""
+        if count := self._request.resource_variables:
+            table = self._variables
+            self._emulator.memory(table, _ARENA + self._request.arena_size - table)[:] = 0
+            self._emulator.load(table, _VARIABLES.pack(table + _VARIABLES.size, count, 0))
+            self._emulator.set_word(self._emulator.register(STACK), table)  # the fifth argument
 
     def _serve_driver(self) -> None:
         registers = self._registers
