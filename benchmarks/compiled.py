@@ -1,10 +1,10 @@
 """Tunes of files that are already compiled. All cycles are estimates, by the stream cost model.
 
     python -m benchmarks.compiled samples FOLDER      # .pte files, with the samples.csv that describes them
-    python -m benchmarks.compiled zoo ZOO/models [--target NAME]... [--every N]
+    python -m benchmarks.compiled zoo MODEL.tflite... [--target NAME]...
     python -m benchmarks.compiled files FILE...       # from any Vela, each for its own target
 
-Each distinct file is lifted and searched once, for both goals, and each result has passed the checks of a tune.
+Each distinct file is lifted and searched once, for both goals. Each result has passed the checks of a tune.
 """
 
 import csv
@@ -35,6 +35,9 @@ from workers.pipeline.verify.hazards import overwrites_input
 _TABLE = "resnet8 resnet8_int16 ds_cnn_intio unet mobilenet_v2 mobilenet_v3_small resnet18_quarter"
 _TABLE += " cpu_in_middle lstm vit_split"
 _NEAR = 1.05
+_paths = click.argument(
+    "paths", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
 
 
 class Tunes(InProcess):
@@ -85,18 +88,15 @@ def samples(folder: Path) -> None:
         least, stock = tunes.best("sram").footprint.arena_bytes, tunes.original.cycles
         cycles = tunes.best("cycles").cycles
         gains.append((size / least, stock / cycles))
-        click.echo(
-            f"{network:22}{size:13,}{least:10,}{size / least:6.2f}{stock:14,}{cycles:11,}{stock / cycles:6.2f}"
-        )
+        sizes = f"{size:13,}{least:10,}{size / least:6.2f}"
+        click.echo(f"{network:22}{sizes}{stock:14,}{cycles:11,}{stock / cycles:6.2f}")
     worse = sum(min(each) < 1 for each in gains)
     scratch, speed = map(statistics.geometric_mean, zip(*gains, strict=True))
     click.echo(f"{'geometric mean':45}{scratch:6.3f}{speed:31.3f}  worse: {worse}")
 
 
 @main.command()
-@click.argument(
-    "paths", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
+@_paths
 def files(paths: Sequence[Path]) -> None:
     click.echo(f"{'':50}{'memory':>10}{'least':>10}  gain{'cycles':>12}{'tuned':>12}  gain")
     for path in paths:
@@ -115,16 +115,14 @@ def files(paths: Sequence[Path]) -> None:
 
 
 @main.command()
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@_paths
 @click.option("--target", "names", multiple=True, default=FAMILIES)
-@click.option("--every", default=1, help="Take one model in so many, by name.")
-@click.option("--first", default=0, help="The model to start from.")
-def zoo(folder: Path, names: Sequence[str], every: int, first: int) -> None:
+def zoo(paths: Sequence[Path], names: Sequence[str]) -> None:
     """The memory and cycles from Vela's default and Size builds, as multiples of those from the source."""
     for name in names:
         click.echo(f"\n{name:34}default: memory  cycles    Size: memory  cycles")
         near = []
-        for model in sorted(folder.glob("*.tflite"))[first::every]:
+        for model in paths:
             try:
                 ratios = list(_beside_the_source(model.read_bytes(), builtin_target(name)))
             except ModelError as error:
