@@ -137,7 +137,10 @@ def zoo(paths: Sequence[Path], names: Sequence[str]) -> None:
 def _beside_the_source(source: bytes, target: Target) -> Iterator[float]:
     """Both get the same request: the least memory, then the fewest cycles in the SRAM of Vela's build."""
     tunes_of = lru_cache(lambda file, keep_input: Tunes(file, target, keep_input))
-    prepared = tunes_of(source, False).lowered.prepared
+    lowered = tunes_of(source, False).lowered
+    prepared = lowered.prepared
+    if lowered.is_narrowed:
+        raise ModelError("a tune of the source removes channels, which is a rewrite")
     if prepared.repairs or any(each.where in ("rewritten", "folded") for each in prepared.placements):
         raise ModelError("it needs a rewrite")
     for options in STOCK_OPTIONS:

@@ -98,3 +98,14 @@ def test_a_wrong_merge_leaves_the_file_as_it_is(monkeypatch):
     assert tuned.artifact == file
     assert any("not shown to equal it" in note for note in tuned.facts.notes)
     assert tuned.facts.layers
+
+
+def test_a_first_layer_that_the_size_build_left_dense_is_sparse_again():
+    target = "ethos-u85-256"
+    file = stock("keyword_spotter", target, SIZE)
+    images = (
+        read_image(file),
+        lifted(file, target).build.image,
+        read_image(lowering("keyword_spotter", target)),
+    )
+    assert [image.kernels[0].weight_format.sparse for image in images] == [False, True, True]

@@ -6,15 +6,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from workers.npu.accelerators import Accelerator, Shape
-from workers.npu.commands import BRICK, CONSTANTS, FeatureMap, Kernel, Span, Storage
+from workers.npu.commands import BRICK, CONSTANTS, FeatureMap, Kernel, Kind, Span, Storage, WeightFormat
 from workers.npu.rounding import round_up
 from workers.npu.weights.codec import WeightReader, encode_scale_streams, encode_weight_streams
-from workers.npu.weights.order import WeightLayout
+from workers.npu.weights.order import WeightLayout, Weights
 from workers.npu.weights.scales import Scales
 from workers.npu.workload import SPLIT_DEPTH
 from workers.pipeline.ir.constants import Constants
 from workers.pipeline.ir.unschedule.fragments import Fragment, Location
 from workers.pipeline.ir.unschedule.work import Slice, Work
+
+_DENSE_TAPS = 5  # that U85 takes at a time
 
 
 class SliceJoiner:
@@ -26,7 +28,8 @@ class SliceJoiner:
         self._reader = WeightReader(accelerator)
 
     def whole(self, kernel: Kernel, slices: list[Slice]) -> Kernel:
-        if len(slices) == 1:
+        may_be_sparse = self._accelerator.family == "u85" and _would_gain_if_sparse(kernel)
+        if len(slices) == 1 and not may_be_sparse:
             carried = (tuple(map(self._constants.carry_over, spans)) for spans in slices[0][1:])
             return replace(kernel, weights=next(carried), scales=next(carried))
         parts = [replace(each.kernel, weights=each.weights, scales=each.scales) for each in slices]
@@ -35,10 +38,11 @@ class SliceJoiner:
         joined = Scales(*map(np.concatenate, zip(*scales, strict=True)))
         deepest = max(parts, key=lambda each: each.shape.depth)
         block = deepest.block
-        if block.depth % SPLIT_DEPTH:  # which only a block of all the channels may
+        if len(parts) > 1 and block.depth % SPLIT_DEPTH:  # which only a block of all the channels may
             block = Shape(*deepest.micro_block[:2], max(SPLIT_DEPTH, deepest.micro_block.depth))
         is_fast = kernel.weight_format.fast and int(weights.max()) - int(weights.min()) < 256
-        weight_format = replace(kernel.weight_format, fast=is_fast)
+        is_sparse = kernel.weight_format.sparse or (may_be_sparse and _is_two_in_four(weights))
+        weight_format = replace(kernel.weight_format, fast=is_fast, sparse=is_sparse)
         kernel = replace(kernel, block=block, micro_block=deepest.micro_block, weight_format=weight_format)
         return replace(
             kernel,
@@ -48,6 +52,27 @@ class SliceJoiner:
 
     def _stored(self, streams: list[bytes]) -> tuple[Span, ...]:
         return tuple(Span(CONSTANTS, self._constants.add(stream), len(stream)) for stream in streams)
+
+
+def _would_gain_if_sparse(kernel: Kernel) -> bool:
+    """Vela's Size builds leave a shallow first layer dense, though its empty channels make it 2:4 sparse.
+
+    Sparse, such a kernel keeps its blocks and takes twice as many taps at a time.
+    """
+    height, width = kernel.window.taps
+    is_shallow = kernel.ifm.shape.depth <= BRICK and kernel.ifm.element_size == 1
+    return (
+        kernel.weight_format == WeightFormat(part_kernel=True)
+        and bool(kernel.weights)
+        and kernel.kind is Kind.CONV
+        and is_shallow
+        and height * width > _DENSE_TAPS
+    )
+
+
+def _is_two_in_four(weights: Weights) -> bool:
+    padded = np.pad(weights, [(0, 0)] * 3 + [(0, -weights.shape[3] % 4)])
+    return bool(np.count_nonzero(padded.reshape(-1, 4), axis=1).max() <= 2 and np.abs(weights).max() <= 127)
 
 
 def unchained(work: Work) -> Iterator[Work]:
