@@ -42,14 +42,16 @@ class Timeline:
         return sum(job.remaining for job in self._dmas)
 
     @property
-    def dmas_end_first(self) -> bool:
-        """Whether the DMAs that have been issued will be over before the kernels are."""
-        if not self._dmas:
-            return True
+    def has_idle_port(self) -> bool:
+        """Whether the kernels in the queue leave the constants' port more time than the DMAs need."""
+        port = self._system.port_of(CONSTANTS)
         progress = 0.0
+        dma_load = (self._dmas[0].load0, self._dmas[0].load1)[port] if self._dmas else 1.0
         for kernel in self._kernels:
-            kernel_speed, dma_speed = _shared_speeds(kernel, self._dmas[0])
-            progress += kernel.remaining / kernel_speed * dma_speed
+            load = (kernel.load0, kernel.load1)[port]
+            progress += kernel.remaining * min(1, (1 - load) / dma_load)
+            if load > 0.5:  # a DMA for the next kernel's time would start now, and take turns from this one
+                break
         return self.dma_backlog <= progress
 
     def start_kernel(self, cost: Cost, blockdep: int, command_bytes: int) -> None:

@@ -108,7 +108,7 @@ class DemandModel:
         storage = list(self._storage)
         rolled_bytes = [0, 0]
         # For each length of the group, the sum of `_striped_cost` over its Parts.
-        totals = [[0.0] * 3 * len(self._options.hold_thresholds)]
+        totals = [[0.0] * 4 * len(self._options.hold_thresholds)]
         tables: dict[Span | None, int] = {}  # the stripes that use each
         for extension in group:
             start = last_changed = extension.start
@@ -127,10 +127,10 @@ class DemandModel:
             reloading = self._table_reloads(tables, extension)
             previous = -1.0
             for hold in range(len(self._options.hold_thresholds)):
-                cycles, port, held = totals[-1][3 * hold : 3 * hold + 3]
+                cycles, port, held, fetched = totals[-1][4 * hold : 4 * hold + 4]
                 if held != previous:
                     times = cycles + reloading, port + reloading
-                    demand = Demand(memory[0], memory[1], held, *times, held, held, held, cycles)
+                    demand = Demand(memory[0], memory[1], held, *times, fetched, held, held, cycles)
                     yield Plan(start, stop, config, hold), demand
                 previous = held
 
@@ -151,7 +151,7 @@ class DemandModel:
         return self._born[0][stop] - self._dead[0][start], self._born[1][stop] - self._dead[1][start]
 
     def _striped_cost(self, extension: Extension, storage: list[TensorStorage]) -> list[float]:
-        """At each hold threshold in turn: a Part's cycles, its use of the constants' port, the bytes held."""
+        """At each hold threshold in turn: a Part's cycles, constants' port, weight room and bytes fetched."""
         part, height = self._program.nodes[extension.start], extension.height
         assert isinstance(part, Part)
         placement = [(storage[use.tensor].region, storage[use.tensor].compact) for use in part.uses]
@@ -163,7 +163,12 @@ class DemandModel:
             for held in self._pricer.holds_weights(part, prices, height):
                 price = prices.of[Portion(height, part.depth, held)]
                 room = self._pricer.slice_bytes(part, part.depth)[0] if held else 0
-                costs += price.cycles * count, price.constants_port * count, room
+                costs += (
+                    price.cycles * count,
+                    price.constants_port * count,
+                    room,
+                    room + self._start_bytes * held,
+                )
         return self._striped_costs[key]
 
     def _overlap(self, overwrite: Overwrite) -> int:

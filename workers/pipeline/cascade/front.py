@@ -71,6 +71,7 @@ def search_front(pricer: Pricer, cache_size: int | None) -> Front:
     else:
         # A cover that fills the smallest budget in many places leaves the allocator no freedom.
         picks += _leanest(tables, budgets[0])
+        picks += _unstriped(tables[0], budgets, pricer)
 
     def expected_size(part: Part, weights: WeightSlice) -> int:
         # Encoding the weights would take longer than all the rest.
@@ -129,6 +130,17 @@ def _leanest(tables: list[PlanTable], budget: float) -> Iterator[_Pick]:
     for table in tables:
         if table.least_fast_bytes() <= budget:
             cover = table.lean_cover(budget)
+            yield _Pick(cover, table.saving_from, int(budget))
+
+
+def _unstriped(table: PlanTable, budgets: Floats, pricer: Pricer) -> Iterator[_Pick]:
+    """A second opinion wherever whole tensors fit. The search can overrate a cascade, and these are cheap."""
+    whole = int(pricer.program.live_bytes().max())
+    budgets = np.append(whole, budgets[budgets > whole])
+    for budget, cover in zip(
+        budgets, table.covers(budgets, np.full(len(budgets), np.inf), striped=False), strict=True
+    ):
+        if cover:
             yield _Pick(cover, table.saving_from, int(budget))
 
 

@@ -99,6 +99,9 @@ class SearchOptions(Struct, frozen=True):
     # What a prefetched byte is worth to later plans, as a share of the time to fetch it. That is not known
     # when a plan is chosen, so the search follows one path near each extreme.
     prefetch_values: tuple[float, ...] = (0.02, 0.9)
+    # What a cycle of a kernel's own use of the constants' port costs later prefetches. More means that more
+    # weights are copied. Against 0, it saved 2% of six small models' cycles on a U85 with slow flash.
+    port_price: float = 0.2
     # The leanest cover pays that many cycles for each byte in that top share of its budget: so many that it
     # stays out wherever it can, which leaves the allocator some freedom.
     crowded_share: float = 0.15

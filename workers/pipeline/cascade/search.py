@@ -33,12 +33,14 @@ class PlanTable:
         self._plans: list[list[Plan]] = []
         self._demands: list[Demand] = []
         self._starts: list[Integers] = []
+        self._striped: list[list[int]] = []  # the positions of the plans that are
         cuts = {0: 0}
         for stop, found in planner.plans(saving_from):
             self._plans.append([plan for plan, _ in found])
             figures = np.fromiter(chain.from_iterable(demand for _, demand in found), float)
             self._demands.append(Demand(*figures.reshape(len(found), -1).T))
             self._starts.append(np.array([cuts[plan.start] for plan, _ in found]))
+            self._striped.append([index for index, (plan, _) in enumerate(found) if plan.stripes])
             cuts[stop] = len(cuts)
 
     def least_fast_bytes(self) -> int:
@@ -64,7 +66,7 @@ class PlanTable:
         return cover
 
     def covers(
-        self, fast_budgets: Floats, slow_budgets: Floats, crowding_cost: float = 0
+        self, fast_budgets: Floats, slow_budgets: Floats, crowding_cost: float = 0, striped: bool = True
     ) -> list[Cover | None]:
         """The quickest cover within each pair of budgets, all worked out at once."""
         shape = len(self._demands) + 1, len(self._options.prefetch_values), len(fast_budgets)
@@ -78,6 +80,8 @@ class PlanTable:
                 crowding = demand.weight_room - room + self._options.crowded_share * fast_budgets
                 taken += crowding_cost * np.maximum(crowding, 0)
             fits = (demand.weight_room <= room) & (demand.slow_bytes <= slow_budgets)
+            if not striped:
+                fits[self._striped[cut - 1]] = False
             totals = np.where(fits, cycles[starts] + taken, np.inf).reshape(-1, len(budgets))
             ahead = ahead.reshape(totals.shape)
             for path, value in enumerate(self._options.prefetch_values):
@@ -96,9 +100,12 @@ class PlanTable:
         fetch_bound = np.maximum(missing + demand.cycles_after_last, missing + demand.constants_port)
         taken = np.maximum(demand.cycles + stall, fetch_bound)
         # Free memory is in pieces, so a copy that would take much of it seldom starts early.
-        awkwardness = demand.fetched_first**2 / np.maximum(room, 1) / self._dma_rate
+        early = np.minimum(demand.fetched_first, prefetched)
+        awkwardness = early * demand.fetched_first / np.maximum(room, 1) / self._dma_rate
         ahead = prefetched - demand.fetched + (taken - demand.constants_port) * self._dma_rate
-        return taken + awkwardness, np.maximum(np.minimum(ahead, room - demand.fetched_last), 0)
+        return taken + awkwardness + self._options.port_price * demand.constants_port, np.maximum(
+            np.minimum(ahead, room - demand.fetched_last), 0
+        )
 
     def _trace(self, choices: Integers, totals: Floats) -> Cover | None:
         if np.isinf(totals.min()):

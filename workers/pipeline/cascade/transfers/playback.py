@@ -144,9 +144,9 @@ class _Playback:
             self._weights.popleft()  # the kernel reads them where they are
 
     def _start_ahead(self, position: int) -> None:
-        """Start later loads before the kernel at `position`, while the DMA queue would empty first."""
+        """Start later loads before the kernel at `position`, while the constants' port has time to spare."""
         horizon = min(self._stream_end, position + self._options.furthest_prefetch)
-        while self._timeline.dmas_end_first:
+        while self._timeline.has_idle_port:
             weights_due = self._weights[0].steps[0] if self._weights else horizon
             table = self._tables[0] if self._tables else None
             table_due = table.steps[0] if table and table.free_from < position else horizon
