@@ -82,13 +82,13 @@ def test_a_flash_limit_is_met_with_a_shorter_stream(tune):
     assert limited.scheduled_by == "farm"
 
 
-def test_u85_gets_the_best_of_velas_options(tune):
-    result = tune(resnet(), "ethos-u85-256", sram="24KiB", verify=True)
+def test_u85_is_rescheduled_and_velas_size_build_competes_without_chains(tune):
+    result = tune(resnet(), "alif-e8", goal="sram", verify=True)
     assert passes(result)
     assert result.checks.reference.result == "pass"
-    assert (result.scheduled_by, result.cycles_by) == ("vela", "stream")
-    assert result.cycles == min(point.cycles for point in result.front if point.sram_bytes <= 24 << 10)
-    assert len(result.front) > 4
+    assert (result.scheduled_by, result.cycles_by) == ("farm", "stream")
+    theirs = {point.label: point.sram_bytes for point in result.front if point.scheduled_by == "vela"}
+    assert 2 * result.sram_bytes < theirs["--optimise Size without Grouping"] < theirs["--optimise Size"]
 
 
 @pytest.mark.parametrize("options", [{}, {"scheduler": "vela"}, {"target": "ethos-u85-256"}], ids=str)

@@ -24,6 +24,11 @@ def test_a_clear_gain_wins_and_an_uncertain_one_keeps_vela():
     assert winner(vela, score("farm", 1000, 9_000, at_extremes=(8_800, 10_100))) == 0
 
 
+def test_among_builds_with_the_same_arena_and_cycles_the_smallest_cache_wins():
+    scores = [Score("farm", "", Footprint(1000, cache, cache, 500), 9, (9, 9)) for cache in (640, 320, 480)]
+    assert {winner(*scores, goal=goal, target="ethos-u85-256") for goal in ("sram", "cycles")} == {1}
+
+
 def test_limits_are_hard_and_include_the_reserve():
     scores = score("vela", 1000, 10_000), score("farm", 800, 50_000)
     assert winner(*scores, sram=1000) == 0
