@@ -18,6 +18,7 @@ from workers.pipeline.ir.unschedule import merge
 from workers.pipeline.ir.unschedule.image import with_commands
 from workers.pipeline.tune.in_process import tune_in_process
 from workers.pipeline.tune.lowering import lower
+from workers.pipeline.verify.hazards import overwritten_inputs
 from workers.pipeline.verify.original import verify_against_original
 
 U55 = "ethos-u55-128"
@@ -109,3 +110,14 @@ def test_a_first_layer_that_the_size_build_left_dense_is_sparse_again():
         read_image(lowering("keyword_spotter", target)),
     )
     assert [image.kernels[0].weight_format.sparse for image in images] == [False, True, True]
+
+
+def test_each_input_that_the_original_leaves_intact_stays_so():
+    net = ModelBuilder()
+    late, early = net.input((1, 16, 16, 16)), net.input((1, 16, 16, 16))
+    x = net.conv(net.conv(net.conv(early, 16, 3), 16, 3), 16, 3)
+    file = stock(net.build(net.mean(net.add(x, late)), late))
+    tuned = tune_in_process(file, builtin_target(U55), TuneOptions(goal="sram"))
+    assert lifted(file).original.kept_inputs == (0,)
+    assert tuned.facts.scheduled_by == "farm"
+    assert overwritten_inputs(read_image(tuned.artifact)) == {1}

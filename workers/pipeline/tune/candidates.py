@@ -88,8 +88,11 @@ def original_candidate(lowered: Lowered, target: Target) -> Candidate:
     image = read_image(file)
     if original.origins:
         # A copy that only stages counts with the layer before it.
-        latest = accumulate(original.origins, lambda before, each: each or before)
-        sources = [sources[origin.kernel if origin else 0] for origin in latest]
+        numbers = (origin.kernel if origin else -1 for origin in original.origins)
+        sources = [
+            sources[max(each, 0)]
+            for each in accumulate(numbers, lambda last, each: last if each < 0 else each)
+        ]
     estimate = estimate_image(
         image, [KernelContext(each, 0, None) for each in sources], lowered.prepared, target
     )

@@ -43,7 +43,7 @@ def overwritten_inputs(image: Image) -> set[int]:
     graph, offsets, found = image.model.main, Arena(image).offsets, set()
     for operator in graph.operators:
         if stream := image.streams.get(operator):
-            writes, origin = stream_writes(stream.commands), offsets.get(stream.scratch, 0)
+            writes, origin = list(stream_writes(stream.commands)), offsets.get(stream.scratch, 0)
         else:
             writes, origin = _places(_stored_outputs(operator, offsets), offsets), 0
         found |= {

@@ -31,8 +31,8 @@ class Location(NamedTuple):
     def root(self) -> "Location":
         """The same byte, counted from its tensor's root."""
         fragment, offset = self
-        while fragment.parent:
-            fragment, offset = fragment.parent.fragment, offset + fragment.parent.offset
+        while parent := fragment.parent:
+            fragment, offset = parent.fragment, offset + parent.offset
         if fragment is not self.fragment:
             self.fragment.parent = Location(fragment, offset - self.offset)
         return Location(fragment, offset)

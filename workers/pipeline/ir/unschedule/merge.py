@@ -248,4 +248,4 @@ def _extended(kernel: Kernel, following: Kernel, axis: int, repeats: Iterator[bo
 
 
 def _resized(shape: Shape, axis: int, size: int) -> Shape:
-    return Shape(*shape[:axis], size, *shape[axis + 1 :])
+    return shape._replace(**{Shape._fields[axis]: size})

@@ -75,5 +75,5 @@ class Writers:
 
 def _distinct(cells: Cells) -> list[int]:
     marks = cells.ravel()
-    changes: list[int] = np.unique(marks[1:][marks[1:] != marks[:-1]]).tolist()
-    return marks[:1].tolist() + changes
+    changes = np.unique(marks[1:][marks[1:] != marks[:-1]])
+    return [*marks[:1].tolist(), *changes.tolist()]
