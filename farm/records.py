@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from farm.spec.build import Checks, Estimator, FrontPoint, Layer, Placement, Scheduler
+from farm.spec.build import Checks, Estimator, FrontPoint, Layer, Placement, Repair, Rival, Scheduler
 from farm.spec.jobs import Cause
 from farm.spec.target import Target
 
@@ -57,6 +57,8 @@ class Result(Struct, frozen=True, kw_only=True):
     checks: Checks | None = None
     input_overwritten: bool | None = None
     notes: tuple[str, ...] = ()
+    repairs: tuple[Repair, ...] = ()
+    against_vela: Rival | None = None
     front: tuple[FrontPoint, ...] = ()
     block_configs_reused: int | None = None
     block_configs_computed: int | None = None
@@ -145,6 +147,15 @@ class Detail(Struct, frozen=True):
     front: tuple[FrontPoint, ...]
     placements: tuple[Placement, ...]
     layers: tuple[Layer, ...]
+    repairs: tuple[Repair, ...] = ()
+    against_vela: Rival | None = None
+
+
+class Yardsticks(Struct, frozen=True):
+    """What a run's report sets a build's cycles against."""
+
+    core_clock: float
+    against_vela: Rival | None
 
 
 class Highlights(Struct, frozen=True):

@@ -39,7 +39,10 @@ class Control(Session):
             return batches.cancel(db, batch)
 
     def retry(self, batch: int, *, output: PathLike | None = None, detach: bool = False) -> list[Result]:
-        """Run a batch's failed and cancelled requests again, as a new batch that also lists the others."""
+        """Run a batch's failed and cancelled requests again, and give the results of all.
+
+        A sweep's run is updated in its place. Any other batch is repeated as a new one.
+        """
         check_output(output)
         with self.store.write() as db:
             again = batches.retry(db, self.toolchain, batch, self._micros(db))

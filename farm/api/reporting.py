@@ -42,10 +42,11 @@ class Reporting(Querying):
 
 
 def _run_page(db: Connection, run_id: int, threshold: float) -> str:
-    from farm.report.html import run_page
+    from farm.report.html import run_context, run_page
 
     run = history.read_run(db, run_id)
     earlier = [history.read_run(db, each) for each in history.earlier_runs(db, run, TREND_RUNS - 1)]
     comparison = since(earlier, run, threshold)
     details = history.read_details(db, built(run.entries)[:CHARTED_BUILDS])
-    return run_page([*reversed(earlier), run], comparison and explained(db, comparison), details)
+    runs, yardsticks = [*reversed(earlier), run], history.read_yardsticks(db, run_id)
+    return run_page(run_context(runs, yardsticks, comparison and explained(db, comparison), details))

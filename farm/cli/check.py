@@ -1,5 +1,6 @@
 """farm check and farm verify."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from farm.cli.build import int_io_option, vela_options
 from farm.cli.common import PATH, complete_target, target_options, with_farm
 from farm.cli.output import Column, Format, format_options, json_option, print_json, print_rows, print_text
 from farm.model_files import model_name
-from farm.report.wording import PLACES
+from farm.report.wording import PLACES, some
 from farm.spec.build import Placement
 from farm.spec.partition import Partition
 from farm.spec.verdict import VerifyOptions
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
     from farm import Farm
 
 _DEFAULTS = VerifyOptions()
+_MOST_LISTED = 12
+_OFF_THE_CPU = {
+    "rewritten": "Rewritten for the NPU",
+    "folded": "Folded away",
+    "npu": "On the NPU as they are",
+}
 
 
 def _position(placement: Placement) -> str:
@@ -39,10 +46,13 @@ _COLUMNS = (
 @click.argument("model", type=PATH)
 @target_options
 @int_io_option
+@click.option("--all", "list_all", is_flag=True, help="Also list every operator.")
 @format_options
 @vela_options
 @with_farm(runs_jobs=True, warm_up="check")
-def check(farm: "Farm", model: Path, targets: list[NamedTarget], format: Format, **request: Any) -> None:
+def check(
+    farm: "Farm", model: Path, targets: list[NamedTarget], list_all: bool, format: Format, **request: Any
+) -> None:
     """Show where each operator of a model runs, and why.
 
     For each that stays on the CPU, this gives Vela's reason and what could be changed.
@@ -57,9 +67,12 @@ def check(farm: "Farm", model: Path, targets: list[NamedTarget], format: Format,
     if format == "json":
         print_json({"model": model_name(model), "target": targets[0].name} | _as_json(partition))
         return
-    print_rows(partition.placements, _COLUMNS, format)
     if format == "table":
         _explain(partition)
+    if format == "csv" or list_all:
+        print_rows(partition.placements, _COLUMNS, format, fields=Placement.__struct_fields__)
+    else:
+        print_text("For a row on each operator, add --all.")
 
 
 def _as_json(partition: Partition) -> dict[str, object]:
@@ -72,20 +85,29 @@ def _as_json(partition: Partition) -> dict[str, object]:
 
 
 def _explain(partition: Partition) -> None:
+    """What is not plain NPU work, with alike operators together, and then counts of the rest."""
+    print_text(f"Operators: {partition.npu_ops} on the NPU, {partition.cpu_ops} on the CPU.")
     alike: dict[tuple[str | None, ...], list[str]] = {}
     for each in partition.placements:
         if each.where == "cpu":
             alike.setdefault((each.operator, each.reason, each.advice), []).append(_position(each))
     for (operator, *sentences), positions in alike.items():
         click.echo()
-        print_text(f"{operator} ({', '.join(positions)}) is on the CPU:")
+        print_text(f"{operator} ({some(positions, _MOST_LISTED)}) is on the CPU:")
         print_text("\n".join(filter(None, sentences)), indent="  ")
-    order = ", ".join(f"{segment.where.upper()} ({len(segment.operators)})" for segment in partition.segments)
-    totals = f"Operators: {partition.npu_ops} on the NPU, {partition.cpu_ops} on the CPU."
     click.echo()
-    print_text(
-        "\n".join([totals, f"Segments in running order, with their operators: {order}.", *partition.notes])
-    )
+    for where, heading in _OFF_THE_CPU.items():
+        counts = Counter(
+            each.operator + (f" ({each.rule})" if each.rule else "")
+            for each in partition.placements
+            if each.where == where
+        )
+        if counts:
+            print_text(f"{heading}: {', '.join(f'{count} {name}' for name, count in counts.most_common())}.")
+    order = [f"{segment.where.upper()} ({len(segment.operators)})" for segment in partition.segments]
+    print_text(f"Segments in running order, with their operators: {some(order, _MOST_LISTED)}.")
+    for note in partition.notes:
+        print_text(note)
 
 
 @click.command()

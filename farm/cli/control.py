@@ -79,10 +79,18 @@ def jobs(farm: "Farm", batch: int | None, limit: int, format: Format) -> None:
     Example:
       farm jobs 12
     """
+    from farm.store.activity import BatchInfo, JobInfo
+
     if batch is None:
-        print_rows(farm.batches(limit), _BATCH_COLUMNS, format, empty="Nothing has been asked of this store.")
+        print_rows(
+            farm.batches(limit),
+            _BATCH_COLUMNS,
+            format,
+            empty="Nothing has been asked of this store.",
+            fields=BatchInfo.__struct_fields__,
+        )
     else:
-        print_rows(farm.jobs(batch), _JOB_COLUMNS, format)
+        print_rows(farm.jobs(batch), _JOB_COLUMNS, format, fields=JobInfo.__struct_fields__)
 
 
 @click.command()
@@ -158,7 +166,9 @@ def cancel(farm: "Farm", batches: tuple[int, ...], as_json: bool) -> None:
 @format_options
 @with_farm(runs_jobs=True)
 def retry(farm: "Farm", batch: int, output: Path | None, detach: bool, format: Format) -> None:
-    """Run a batch's failed and cancelled requests again, as a new batch.
+    """Run a batch's failed and cancelled requests again.
+
+    A sweep's run is updated in its place. Any other batch is repeated as a new one.
 
     \b
     Example:
@@ -177,8 +187,16 @@ def workers(farm: "Farm", format: Format) -> None:
     Example:
       farm workers
     """
+    from farm.store.activity import WorkerInfo
+
     alive = farm.workers()
-    print_rows(alive, _WORKER_COLUMNS, format, empty="No worker is running. Start one with: farm worker")
+    print_rows(
+        alive,
+        _WORKER_COLUMNS,
+        format,
+        empty="No worker is running. Start one with: farm worker",
+        fields=WorkerInfo.__struct_fields__,
+    )
     if format == "table":
         if with_device := [worker for worker in alive if worker.devices]:
             click.echo()

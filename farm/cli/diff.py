@@ -19,6 +19,8 @@ from farm.sweep.compare import DEFAULT_THRESHOLD, METRICS, Change, Comparison
 if TYPE_CHECKING:
     from farm import Farm
 
+_BLANK = Change("", "", "changed", None, None)  # its cells head the CSV of a diff with no changes
+
 threshold_option = click.option(
     "--threshold",
     type=lambda text: float(str(text).removesuffix("%")),
@@ -57,7 +59,7 @@ def diff(farm: "Farm", markdown: Path | None, junit: Path | None, format: Format
         counts = {"regressions": len(comparison.regressions), "unchanged": len(comparison.unchanged)}
         print_json(asdict(comparison) | counts)
     elif format == "csv":
-        print_csv([dict(_cells(change)) for change in comparison.changes])
+        print_csv([dict(_cells(change)) for change in comparison.changes], [*dict(_cells(_BLANK))])
     else:
         _show(comparison)
         if what["against"] and comparison.regressions:

@@ -61,12 +61,22 @@ def format_options(command: Callable[..., Any]) -> Callable[..., Any]:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone.")
 
 
-def print_rows(rows: Sequence[Any], columns: Sequence[Column], format: Format, *, empty: str = "") -> None:
-    """Print structs or dicts. JSON and CSV have all their fields; `columns` shape only the table."""
+def print_rows(
+    rows: Sequence[Any],
+    columns: Sequence[Column],
+    format: Format,
+    *,
+    empty: str = "",
+    fields: Sequence[str] = (),
+) -> None:
+    """Print structs or dicts. JSON and CSV have all their fields; `columns` shape only the table.
+
+    A listing that may have no rows gives the text for that as `empty`, and its CSV header as `fields`.
+    """
     if format == "json":
         print_json(rows)
     elif format == "csv":
-        print_csv(rows)
+        print_csv(rows, fields)
     elif rows:
         print_table(rows, columns)
     elif empty:

@@ -20,7 +20,8 @@ from farm.cli.output import (
     printable,
 )
 from farm.records import SORT_KEYS, Detail, Entry
-from farm.report import reproduce, wording
+from farm.report import reproduce, standing, wording
+from farm.spec.build import Layer
 from farm.targets import BUILTIN_TARGETS, format_size
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def print_entries(entries: Sequence[Entry], format: Format) -> None:
     if any(entry.board_cycles or entry.fvp_cycles for entry in entries):
         # It takes the place of flash, to stay within 80 columns.
         columns[5:7] = Column("measured", lambda entry: wording.measured(entry) or None), columns[5]
-    print_rows(entries, columns, format, empty="No artifact matches.")
+    print_rows(entries, columns, format, empty="No artifact matches.", fields=Entry.__struct_fields__)
 
 
 @click.command()
@@ -126,11 +127,12 @@ def show(farm: "Farm", format: Format, **query: Any) -> None:
 
 
 def _figures(detail: Detail) -> list[tuple[str, str]]:
-    entry = detail.entry
+    entry, rival = detail.entry, detail.against_vela
     assert entry.cycles_by
     figures = [
         ("cycles", f"{entry.cycles:,}, {wording.ESTIMATORS[entry.cycles_by]}"),
         ("measured", wording.measured_against_estimate(entry)),
+        *(("vs Vela", line) for line in (standing.sentences(entry, rival) if rival else ())),
         ("SRAM", f"{entry.sram_bytes:,} bytes, plus a reserve of {entry.reserve_bytes:,}"),
         ("arena", f"{entry.arena_bytes:,} bytes, and {entry.fast_scratch_bytes:,} of fast scratch"),
         ("flash", f"{entry.flash_bytes:,} bytes"),
@@ -144,6 +146,7 @@ def _figures(detail: Detail) -> list[tuple[str, str]]:
             for placed in detail.placements
             if placed.where == "cpu"
         ),
+        *(("repair", wording.repair(made)) for made in detail.repairs),
         *((name, f"{check.result}: {check.reason}") for name, check in asdict(detail.checks).items()),
     ]
     return [(label, text) for label, text in figures if text]
@@ -166,8 +169,9 @@ def layers(farm: "Farm", format: Format, **query: Any) -> None:
       farm layers 3f9a
       farm layers -t himax-we2 --worst 20
     """
+    of_build = ("artifact", "model", "target", "cycles_by")
     rows = [
-        {field: getattr(row.entry, field) for field in ("artifact", "model", "target", "cycles_by")}
+        {field: getattr(row.entry, field) for field in of_build}
         | asdict(row.layer)
         | {"share": round(row.layer.cycles / (row.entry.cycles or 1), 4)}
         for row in farm.layers(**query)
@@ -176,7 +180,8 @@ def layers(farm: "Farm", format: Format, **query: Any) -> None:
     if len(builds) == 1 and format == "table":
         print_text(*builds)
     columns = _LAYER_COLUMNS if len(builds) == 1 else _WORST_LAYER_COLUMNS
-    print_rows(rows, columns, format, empty="No layer runs on the NPU.")
+    fields = (*of_build, *Layer.__struct_fields__, "share")
+    print_rows(rows, columns, format, empty="No layer runs on the NPU.", fields=fields)
 
 
 @click.command()

@@ -3,16 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from farm.cli.output import Column, Format, print_rows, print_table, print_text
-from farm.records import SHORT_ID, UNFINISHED
+from farm.records import SHORT_ID, UNFINISHED, Result
+from farm.report import standing
 from farm.spec.build import FrontPoint
-
-if TYPE_CHECKING:
-    from farm.records import Result
 
 _MOST_IN_DETAIL = 3  # with more results than this, fronts and checks are left to --json and farm show
 _FRONT_ROWS = 8
@@ -20,6 +17,11 @@ _FRONT_ROWS = 8
 
 def _kib(size: int | None) -> str:
     return "-" if size is None else f"{size / 1024:,.1f}"
+
+
+def _against_vela(result: Result) -> str | None:
+    rival = result.against_vela
+    return rival and (standing.percent(result.cycles, rival.cycles) if rival.fits else "no fit")
 
 
 _COLUMNS = (
@@ -33,13 +35,13 @@ _COLUMNS = (
 )
 
 
-def show_results(results: "Sequence[Result]", format: Format) -> None:
+def show_results(results: Sequence[Result], format: Format) -> None:
     """Print the results, and exit with 1 if any has ended badly."""
     if format == "table" and results:
         _show_table(results)
         _show_sentences(results)
     else:
-        print_rows(results, _COLUMNS, format)
+        print_rows(results, _COLUMNS, format, fields=Result.__struct_fields__)
     if unfinished := [result for result in results if result.status in UNFINISHED]:
         batch = unfinished[0].batch
         print_text(
@@ -51,18 +53,20 @@ def show_results(results: "Sequence[Result]", format: Format) -> None:
         click.get_current_context().exit(1)
 
 
-def _show_table(results: "Sequence[Result]") -> None:
+def _show_table(results: Sequence[Result]) -> None:
     columns = list(_COLUMNS)
     if any(result.board_cycles or result.fvp_cycles for result in results):
         # It takes the place of flash, to stay within 80 columns.
         columns[4:6] = Column("measured", lambda each: each.board_cycles or each.fvp_cycles), columns[4]
+    if any(result.against_vela and result.scheduled_by == "farm" for result in results):
+        columns.insert(4, Column("vs Vela", _against_vela, right=True))
     if len({result.target for result in results}) > 1:
         print_table(results, columns)
     else:  # leave the room to the models' names
         print_table(results, [Column(f"on {results[0].target}", "model"), *columns[2:]])
 
 
-def _show_sentences(results: "Sequence[Result]") -> None:
+def _show_sentences(results: Sequence[Result]) -> None:
     in_detail = len(results) <= _MOST_IN_DETAIL
     alike = defaultdict(list)
     for result in results:
@@ -81,7 +85,7 @@ def _show_sentences(results: "Sequence[Result]") -> None:
         print_text("\n".join(_summary(built, in_detail)))
 
 
-def _sentences(result: "Result", in_detail: bool) -> Iterator[str]:
+def _sentences(result: Result, in_detail: bool) -> Iterator[str]:
     if result.error:
         yield result.error
     if in_detail and result.artifact and result.checks:
@@ -97,12 +101,14 @@ def _sentences(result: "Result", in_detail: bool) -> Iterator[str]:
             f"SRAM {result.sram_bytes:,} bytes (arena {result.arena_bytes:,}, fast scratch "
             f"{result.fast_scratch_bytes:,}), plus a reserve of {result.reserve_bytes:,}."
         )
+        if result.against_vela:
+            yield from standing.sentences(result, result.against_vela)
         if result.input_overwritten:
             yield "Running it overwrites the input buffer."
     yield from result.notes
 
 
-def _show_front(result: "Result") -> None:
+def _show_front(result: Result) -> None:
     """The chosen build, all of Vela's points, and an even sample of ours that includes both ends."""
     chosen = (result.sram_bytes, result.arena_bytes, result.cycles, result.scheduled_by)
 
@@ -123,12 +129,13 @@ def _show_front(result: "Result") -> None:
     print_table(points, [mark, *sizes, Column("cycles", "cycles"), source], always_wrap=True)
 
 
-def _summary(built: "Sequence[Result]", in_detail: bool) -> Iterator[str]:
+def _summary(built: Sequence[Result], in_detail: bool) -> Iterator[str]:
     if tuned := [result for result in built if result.block_configs_reused is not None and not result.cached]:
         reused = sum(result.block_configs_reused or 0 for result in tuned)
         computed = sum(result.block_configs_computed or 0 for result in tuned)
         yield f"Block configs: {reused} reused from the store, {computed} computed."
     if not in_detail:
+        yield from standing.overall((result, result.against_vela) for result in built)
         if overwriting := sum(bool(result.input_overwritten) for result in built):
             yield f"{overwriting} of these builds overwrite their input buffer; --json says which."
         if paths := [Path(result.path) for result in built if result.path]:

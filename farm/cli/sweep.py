@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from farm.cli.common import PATH, detach_option, output_option, with_farm
 from farm.cli.output import Column, Format, format_options, print_rows, print_table, print_text
 from farm.cli.results import show_results
-from farm.records import Highlights
+from farm.records import Highlights, Schedule
 from farm.report import wording
 
 if TYPE_CHECKING:
@@ -140,7 +140,13 @@ def list_(farm: "Farm", format: Format) -> None:
       farm schedule list
     """
     schedules = farm.schedule_list()
-    print_rows(schedules, _SCHEDULE_COLUMNS, format, empty="No manifest is scheduled.")
+    print_rows(
+        schedules,
+        _SCHEDULE_COLUMNS,
+        format,
+        empty="No manifest is scheduled.",
+        fields=Schedule.__struct_fields__,
+    )
     for each in schedules:
         if each.last_error and format == "table":
             print_text(f"{each.name}: {each.last_error}")

@@ -1,19 +1,22 @@
 """The geometry of the report's charts. The templates draw it as inline SVG."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate, groupby
+from typing import get_args
 
 from msgspec import Struct
 
 from farm.records import Detail, Entry
-from farm.spec.build import FrontPoint, Layer
+from farm.spec.build import Bound, FrontPoint, Layer
 from farm.targets.sizes import KIB
 
 WIDTH, HEIGHT = 540, 240
-LEFT, RIGHT, TOP, BOTTOM = 56, WIDTH - 14, 14, HEIGHT - 40
+LEFT, RIGHT, TOP, BOTTOM = 68, WIDTH - 20, 14, HEIGHT - 40
 SPARK_WIDTH, SPARK_HEIGHT, _SPARK_MARGIN = 160, 30, 4
-_LAYER_LABELS = 10
+_LAYER_LABELS = 8
+_MOST_BARS = 64  # more would be under 7 pixels wide, so neighbouring layers then share a bar
 
 
 class Axis:
@@ -57,9 +60,38 @@ class FrontChart(Struct, frozen=True):
     velas: list[FrontPoint]
 
 
+class Bar(Struct, frozen=True):
+    """Neighbouring layers, or one."""
+
+    layers: Sequence[Layer]
+
+    @property
+    def cycles(self) -> int:
+        return sum(layer.cycles for layer in self.layers)
+
+    @property
+    def stack(self) -> list[tuple[Bound, int]]:
+        """The height that each bound's cycles reach, tallest first, so that each is drawn over the last."""
+        cycles: Counter[Bound] = Counter()
+        for layer in sorted(self.layers, key=lambda layer: get_args(Bound).index(layer.bound)):
+            cycles[layer.bound] += layer.cycles
+        return list(zip(cycles, accumulate(cycles.values()), strict=True))[::-1]
+
+    @property
+    def tip(self) -> str:
+        first, last, slowest = self.layers[0], self.layers[-1], max(self.layers, key=lambda each: each.cycles)
+        text = f"#{slowest.index} {slowest.operator} {slowest.name}: {slowest.cycles:,} cycles"
+        return (
+            text
+            if first is last
+            else f"#{first.index} to #{last.index}: {self.cycles:,} cycles. Slowest: {text}"
+        )
+
+
 class LayerChart(Struct, frozen=True):
     x: Axis
     y: Axis
+    bars: list[Bar]
 
 
 class SramChart(Struct, frozen=True):
@@ -92,13 +124,16 @@ def front_chart(detail: Detail) -> FrontChart:
 
 
 def layer_chart(layers: Sequence[Layer]) -> LayerChart:
-    x = Axis("operator of the source model", 0, len(layers), (LEFT, RIGHT), exact=True)
-    labelled = range(0, len(layers), math.ceil(len(layers) / _LAYER_LABELS))
-    x.ticks = [(x(position + 0.5), f"#{layers[position].index}") for position in labelled]
-    return LayerChart(x, Axis("estimated cycles", 0, max(layer.cycles for layer in layers), (BOTTOM, TOP)))
+    size = math.ceil(len(layers) / _MOST_BARS)
+    bars = [Bar(layers[start : start + size]) for start in range(0, len(layers), size)]
+    label = "operator of the source model" + (f", {size} to a bar" if size > 1 else "")
+    x = Axis(label, 0, len(bars), (LEFT, RIGHT), exact=True)
+    labelled = range(0, len(bars), math.ceil(len(bars) / _LAYER_LABELS))
+    x.ticks = [(x(position + 0.5), f"#{bars[position].layers[0].index}") for position in labelled]
+    return LayerChart(x, Axis("estimated cycles", 0, max(bar.cycles for bar in bars), (BOTTOM, TOP)), bars)
 
 
-def sram_chart(layers: Sequence[Layer]) -> SramChart:
+def sram_chart(layers: Sequence[Layer], headline: int = 0) -> SramChart:
     ends = list(accumulate(layer.cycles for layer in layers))
     spans = [Span(end - layer.cycles, end, layer) for end, layer in zip(ends, layers, strict=True)]
     groups = (
@@ -106,7 +141,13 @@ def sram_chart(layers: Sequence[Layer]) -> SramChart:
     )
     return SramChart(
         Axis("estimated cycles from the start", 0, ends[-1], (LEFT, RIGHT), exact=True),
-        Axis("SRAM in use (KiB)", 0, 1.15 * max(layer.sram_bytes for layer in layers), (BOTTOM, TOP), KIB),
+        Axis(
+            "SRAM in use (KiB)",
+            0,
+            1.15 * max(headline, *(layer.sram_bytes for layer in layers)),
+            (BOTTOM, TOP),
+            KIB,
+        ),
         spans,
         [Span(group[0].start, group[-1].end, group[0].layer) for group in groups],
     )

@@ -5,11 +5,17 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from farm.records import SOURCES, Detail, Entry
-from farm.spec.build import Placement, Shape
+from farm.spec.build import Placement, Repair, Shape
 
 BOUNDS = {"macs": "MACs", "output": "output stage", "sram": "SRAM", "flash": "flash"}
 ESTIMATORS = {"vela": "Vela's estimate", "stream": "our estimate"}
 PLACES = {"npu": "NPU", "rewritten": "NPU, rewritten", "folded": "folded away", "cpu": "CPU"}
+REPAIRS = {
+    "stream": "a command stream is mended",
+    "copy": "a copy is added",
+    "rule": "rewritten by the rule {rule}",
+    "cpu": "moved to the CPU",
+}
 
 
 def time(moment: datetime) -> str:
@@ -57,3 +63,30 @@ def provenance(detail: Detail) -> list[tuple[str, str]]:
 
 def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def milliseconds(cycles: int, clock: float) -> str:
+    taken = 1000 * cycles / clock
+    return f"{taken:,.0f} ms" if taken >= 100 else f"{taken:.3g} ms"
+
+
+def repair(made: Repair) -> str:
+    what = REPAIRS[made.kind].format(rule=made.rule)
+    return f"{made.operator} {made.name}: {what}" if made.operator else what
+
+
+def sram_gap(detail: Detail) -> str:
+    """Why the layers' peak is under the build's SRAM, if it is."""
+    entry, target = detail.entry, detail.target
+    peak, total = max(layer.sram_bytes for layer in detail.layers), entry.sram_bytes or 0
+    constants = (entry.flash_bytes or 0) * target.is_sram(target.const_port)
+    if peak >= total:
+        return ""
+    text = f"The layers peak at {peak:,} bytes, and the build needs {total:,}."
+    if constants:
+        text += f" This target keeps {constants:,} bytes of weights and commands in SRAM throughout."
+    if peak + constants < total:
+        causes = "gaps between buffers, which keep one address for life, and tensors that no layer counts"
+        on_cpu = ", such as those of the CPU's operators" if entry.cpu_ops else ", such as state"
+        text += f" The other {total - peak - constants:,} are {causes}{on_cpu}."
+    return text

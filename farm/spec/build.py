@@ -79,6 +79,18 @@ class Repair(Struct, frozen=True):
     rule: str | None = None
 
 
+class Rival(Struct, frozen=True):
+    """Vela's best build for the same request: the same operators on the NPU, limits, goal and estimator."""
+
+    label: str  # the options that give it
+    cycles: int
+    sram_bytes: int
+    arena_bytes: int
+    flash_bytes: int
+    fits: bool  # if none of Vela's does, this is the nearest
+    printed_cycles: int | None  # by Vela's own estimator
+
+
 class Placed(Struct, frozen=True):
     """The operators of a source model, each with where it runs."""
 
@@ -105,6 +117,7 @@ class BuildFacts(Placed, frozen=True):
     notes: tuple[str, ...] = ()  # sentences for the user: repairs, --int-io scales, why Vela's schedule won
     front: tuple[FrontPoint, ...] = ()
     repairs: tuple[Repair, ...] = ()  # `notes` says why each was made, and what they cost
+    against_vela: Rival | None = None
 
 
 class Build(Struct, frozen=True):

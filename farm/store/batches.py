@@ -14,6 +14,7 @@ from farm.store.artifacts import put_targets
 from farm.store.blobs import hold_blobs, put_blobs
 from farm.store.columns import Now, chunks, insert_new
 from farm.store.graph import JobRef, demand, ensure_jobs, job_tree
+from farm.store.results import batch_results
 from farm.store.tables import batches, job_blobs, jobs, models, needs, requests, toolchains
 from farm.store.verdicts import doubt_builds
 from farm.submission import Request
@@ -38,7 +39,8 @@ def submit(
     micros = micros or [toolchain.micro]
     readable = {index: request for index, request in enumerate(asked) if not request.model.error}
     calls = {index: request.call for index, request in readable.items()}
-    batch, found = _start_batch(db, toolchain, micros, calls, name, priority)
+    batch = _new_batch(db, name, priority)
+    found = _start_jobs(db, batch, toolchain, micros, calls, priority)
     _put_inputs(db, [(found[index].id, request) for index, request in readable.items()])
     target_ids = put_targets(db, (request.target for request in asked if request.target))
     compiling = [
@@ -91,17 +93,28 @@ def cancel(db: Connection, batch: int) -> int:
 
 
 def retry(db: Connection, toolchain: Toolchain, batch: int, micros: Sequence[str]) -> int:
-    """Submit a batch's requests as a new batch, having forgotten the failures that it met."""
+    """Submit a batch's requests again, having forgotten the failures that it met, and return their batch.
+
+    That is a new one, except that a sweep's run keeps its place in the history, and the builds that it has.
+    """
     require_batch(db, batch)
     _forget_failures(db, batch)
+    is_run = db.scalar(select(batches.c.name).where(batches.c.id == batch)) is not None
     asked = db.execute(select(requests).where(requests.c.batch_id == batch).order_by(requests.c.id)).all()
     own_jobs = jobs.c.id.in_(select(requests.c.job_id).where(requests.c.batch_id == batch))
+    if is_run:
+        results = batch_results(db, batch)
+        asked = [row for row, result in zip(asked, results, strict=True) if result.status != "ok"]
+        if db.scalar(select(exists().where(own_jobs, jobs.c.toolchain != toolchain.id))):
+            cancel(db, batch)  # or it would go on waiting for the old toolchain's jobs
+        db.execute(update(batches).where(batches.c.id == batch).values(cancelled=False))
     old_calls = {
         job.id: Call(job.kind, msgspec.json.decode(job.args), job.cost)
         for job in db.execute(select(jobs).where(own_jobs))
     }
     calls = {index: old_calls[row.job_id] for index, row in enumerate(asked) if row.model_sha256}
-    again, found = _start_batch(db, toolchain, micros, calls, None, INTERACTIVE)
+    again = batch if is_run else _new_batch(db, None, INTERACTIVE)
+    found = _start_jobs(db, again, toolchain, micros, calls, INTERACTIVE)
     for index, job in found.items():
         held = db.scalars(select(job_blobs.c.sha256).where(job_blobs.c.job_id == asked[index].job_id))
         hold_blobs(db, [(job.id, blob) for blob in held])
@@ -110,7 +123,7 @@ def retry(db: Connection, toolchain: Toolchain, batch: int, micros: Sequence[str
         del row["id"]
         if index in found:
             row |= {"job_id": found[index].id, "cached": found[index].finished}
-        db.execute(insert(requests), row)
+        db.execute(update(requests).filter_by(id=old.id) if is_run else insert(requests), row)
     return again
 
 
@@ -149,25 +162,29 @@ def _questions(db: Connection, batch: int) -> set[Row[Any]]:
     return set(db.execute(asked.where(requests.c.batch_id == batch)))
 
 
-def _start_batch(
+def _new_batch(db: Connection, name: str | None, priority: int) -> int:
+    batch: int = db.execute(
+        insert(batches).returning(batches.c.id), {"name": name, "priority": priority}
+    ).scalar_one()
+    return batch
+
+
+def _start_jobs(
     db: Connection,
+    batch: int,
     toolchain: Toolchain,
     micros: Sequence[str],
     calls: Mapping[int, Call],
-    name: str | None,
     priority: int,
-) -> tuple[int, dict[int, JobRef]]:
+) -> dict[int, JobRef]:
     db.execute(
         insert_new(db, toolchains), {column.name: getattr(toolchain, column.name) for column in toolchains.c}
     )
-    batch = db.execute(
-        insert(batches).returning(batches.c.id), {"name": name, "priority": priority}
-    ).scalar_one()
     keys = {index: call.key(toolchain.id) for index, call in calls.items()}
     by_key = {keys[index]: call for index, call in calls.items()}
     found = ensure_jobs(db, by_key, toolchain.id, micros, priority)
     demand(db, found.values(), [batch], priority)
-    return batch, {index: found[key] for index, key in keys.items()}
+    return {index: found[key] for index, key in keys.items()}
 
 
 def _put_inputs(db: Connection, answered: Sequence[tuple[int, Request]]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, DateTime, TableClause, column, func, select, table
 
-from farm.records import UNFINISHED, Detail, Entry, Run
+from farm.records import UNFINISHED, Detail, Entry, Run, Yardsticks
 from farm.spec.build import Checks
 from farm.spec.errors import UsageError
 from farm.spelling import unknown
@@ -115,6 +115,13 @@ def read_run(db: Connection, run: int) -> Run:
     return Run(run, batch.name, batch.created_at, tuple(_entries(db, _results, _results.c.run_id == run)))
 
 
+def read_yardsticks(db: Connection, run: int) -> dict[int, Yardsticks]:
+    """Those of each build in a run."""
+    query = select(artifacts.c.id, targets.c.spec, artifacts.c.against_vela).join_from(artifacts, targets)
+    query = query.join(requests, requests.c.job_id == artifacts.c.job_id).where(requests.c.batch_id == run)
+    return {build: Yardsticks(target.core_clock, rival) for build, target, rival in db.execute(query)}
+
+
 def read_details(db: Connection, entries: Sequence[Entry]) -> list[Detail]:
     query = (
         select(artifacts, targets.c.spec, toolchains.c.vela, toolchains.c.litert, jobs.c.worker)
@@ -140,6 +147,8 @@ def read_details(db: Connection, entries: Sequence[Entry]) -> list[Detail]:
                 front=row.front,
                 placements=row.placements,
                 layers=layers_of(db, row.id),
+                repairs=row.repairs,
+                against_vela=row.against_vela,
             )
         )
     return details

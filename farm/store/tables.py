@@ -19,11 +19,11 @@ from sqlalchemy import (
     false,
 )
 
-from farm.spec.build import Checks, FrontPoint, Placement, Shape
+from farm.spec.build import Checks, FrontPoint, Placement, Repair, Rival, Shape
 from farm.spec.target import Target
 from farm.store.columns import EncodedJson, Id, Json, Now, UserText
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = MetaData(
     naming_convention={
@@ -241,6 +241,8 @@ artifacts = Table(
     required("front", Json(tuple[FrontPoint, ...])),
     required("placements", Json(tuple[Placement, ...])),
     required("checked", Boolean, server_default=false()),  # if not, it is checked before it is exported
+    required("repairs", Json(tuple[Repair, ...]), server_default="[]"),
+    Column("against_vela", Json(Rival)),
 )
 
 # Every check that a file has failed. They outlive artifacts, since the same bytes may be built again.

@@ -56,7 +56,8 @@ def run(run_id: int) -> str:
         earlier = [history.read_run(db, each) for each in history.earlier_runs(db, shown, 1)]
         comparison = since(earlier, shown, DEFAULT_THRESHOLD)
         comparison = comparison and explained(db, comparison, EXPLAINED_ON_A_PAGE)
-    return render("run.html", **run_context([shown], comparison, None))
+        yardsticks = history.read_yardsticks(db, run_id)
+    return render("run.html", **run_context([shown], yardsticks, comparison, None))
 
 
 @pages.get(f"/changes/<{ID}:old>/<{ID}:new>")

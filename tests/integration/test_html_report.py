@@ -87,6 +87,31 @@ def test_a_model_with_nothing_on_the_npu_has_a_page(swept, tmp_path):
     )
 
 
+def test_hundreds_of_layers_share_bars_that_lose_no_cycles(swept):
+    detail = swept.show(model="=1+1")
+    layers = tuple(
+        replace(detail.layers[0], index=n, cycles=n, bound=("macs", "flash")[n % 2]) for n in range(440)
+    )
+    bars = charts.layer_chart(layers).bars
+    assert (charts.RIGHT - charts.LEFT) / len(bars) >= 7
+    assert sum(bar.stack[0][1] for bar in bars) == sum(range(440))
+    assert bars[0].stack == [("flash", 21), ("macs", 12)]
+    assert "Slowest: #439 CONV_2D" in artifact_page(replace(detail, layers=layers))
+
+
+def test_a_peak_under_the_headline_is_accounted_for(swept):
+    detail = swept.show(model="=1+1")
+    peak, flash = max(layer.sram_bytes for layer in detail.layers), detail.entry.flash_bytes
+
+    def page(sram, target=detail.target):
+        return artifact_page(replace(detail, entry=replace(detail.entry, sram_bytes=sram), target=target))
+
+    assert "layers peak at" not in page(peak)
+    assert "The other 100 are gaps" in page(peak + 100)
+    in_sram = page(peak + flash, named_target("ethos-u55-128", "Sram_Only").target)
+    assert (f"keeps {flash:,} bytes of weights" in in_sram, "The other" in in_sram) == (True, False)
+
+
 def test_a_trend_leaves_out_failures_and_other_estimators():
     history = [
         entry(cycles=1, cycles_by="vela"),

@@ -109,6 +109,29 @@ def test_a_resumed_sweep_is_compared_with_the_run_before_and_not_with_itself(far
     assert (len(runs(farm)), farm.diff().changes) == (3, ())
 
 
+def test_a_retry_updates_its_run_and_leaves_it_in_its_place(farm, tmp_path):
+    [kept, _] = farm.sweep(write_manifest(tmp_path, {"net": small_model()}))
+    manifest = write_manifest(tmp_path, {"more": small_model(1)})
+    cancelled = farm.sweep(manifest, detach=True)[0].batch
+    farm.cancel(cancelled)
+    farm.sweep(manifest, detach=True)
+    assert len(farm.diff(str(kept.batch), str(cancelled)).changes) == 2
+    results = farm.retry(cancelled)
+    assert {(result.batch, result.status) for result in results} == {(cancelled, "ok")}
+    assert runs(farm) == [("nightly", 2, 2, 0), ("nightly", 4, 4, 0), ("nightly", 4, 4, 0)]
+    assert (farm.diff().old, farm.diff().changes) == (f"nightly@{cancelled}", ())
+
+
+def test_a_retry_mends_a_run_in_which_jobs_timed_out(tmp_path):
+    manifest = write_manifest(tmp_path, {"net": small_model()}, targets=["himax-we2"])
+    farm_cli("sweep", manifest)
+    write_manifest(tmp_path, {"net": small_model(1)}, targets=["himax-we2"])
+    [lost] = farm_json("sweep", manifest, "--job-timeout", "0.001", exit_code=1)
+    assert "ok -> failed" in farm_cli("diff", exit_code=1).stdout
+    farm_cli("retry", lost["batch"])
+    assert farm_json("diff", "--threshold", 50)["new"] == f"nightly@{lost['batch']}"
+
+
 def test_a_turn_fires_once_among_many_schedulers_and_after_downtime(farm, tmp_path):
     farm.schedule_add(write_manifest(tmp_path, {"net": small_model()}, NIGHTLY))
     miss_turns(farm)

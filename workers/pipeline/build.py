@@ -7,9 +7,12 @@ from farm.spec.target import Target
 from workers.pipeline.repair.judge import checked
 from workers.pipeline.repair.settle import Settled, settle, with_mends
 from workers.pipeline.tune.budget import Budget
+from workers.pipeline.tune.candidates import Score
 from workers.pipeline.tune.estimate import estimate_vela_build
 from workers.pipeline.tune.limits import fits, no_fit, reserve_bytes
+from workers.pipeline.tune.selection import as_rival
 from workers.pipeline.tune.squeeze import squeeze
+from workers.pipeline.vela.options import flags_of
 
 _NOT_RESCHEDULED = Check("skipped", "the schedule is Vela's own")
 
@@ -28,6 +31,7 @@ def build(model: bytes, target: Target, options: BuildOptions) -> Build:
     if options.vela.separate_io_regions:
         notes += ("TensorFlow Lite Micro cannot run separate I/O regions: export this with `--format raw`.",)
     estimate = estimate_vela_build(result, prepared, target)
+    figures = estimate.cycles, estimate.cycles_range, estimate.cycles_by, result.cycles
     facts = BuildFacts(
         footprint=result.footprint,
         reserve_bytes=reserve,
@@ -40,6 +44,7 @@ def build(model: bytes, target: Target, options: BuildOptions) -> Build:
         input_overwritten=result.input_overwritten,
         notes=notes,
         repairs=prepared.repairs + result.repairs,
+        against_vela=as_rival(Score("vela", flags_of(vela), result.footprint, *figures)),
     )
     return Build(result.file, facts)
 

@@ -38,6 +38,7 @@ class Score(Struct, frozen=True):
     cycles: int
     cycles_range: tuple[int, int]  # over the values that the cost model can only guess
     cycles_by: Estimator = "stream"
+    printed_cycles: int | None = None  # by Vela's own estimator, which nothing is judged by
 
 
 class Candidate(Struct, frozen=True):
@@ -112,6 +113,6 @@ def vela_candidate(
     file, mends = mend_streams(build.image) or (build.file, [])
     estimate = estimate_vela_build(replace(build, file=file, unmended=build.file), prepared, target)
     figures = estimate.cycles, estimate.cycles_range, estimate.cycles_by
-    score = Score("vela", flags_of(options), read_image(file).footprint(target), *figures)
+    score = Score("vela", flags_of(options), read_image(file).footprint(target), *figures, build.cycles)
     repairs = (Repair("stream"),) * bool(mends)
     return Candidate(score, file, estimate.layers, (*build.notes, *mends), repairs=repairs)

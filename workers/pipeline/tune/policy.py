@@ -19,7 +19,7 @@ from workers.pipeline.tune.checks import Checked, objection
 from workers.pipeline.tune.limits import fits, no_fit, reserve_bytes, shortfall
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.measured import Bench, are_counted, describe, measured_best, run_finalists
-from workers.pipeline.tune.selection import front_of, ranking, why_vela_won
+from workers.pipeline.tune.selection import front_of, ranking, rival_of, why_vela_won
 from workers.pipeline.tune.shortlist import Order, orders, spare_orders, vela_options
 from workers.pipeline.verify.original import NO_SOURCE
 
@@ -200,9 +200,9 @@ class _Contest:
 
     def _explained(self, build: Build, scores: list[Score]) -> Build:
         """The winner, with what became of the others."""
-        facts = build.facts
+        score = self._yielded[build.artifact]
+        facts = replace(build.facts, against_vela=rival_of(score, scores, self._budget, self._options.goal))
         if facts.scheduled_by == "vela":
-            score = self._yielded[build.artifact]
             ours = [each for each in scores if each.scheduled_by == "farm"]
             why = self._why_not_ours or why_vela_won(score, ours, self._budget, self._options.goal)
             self._notes.append(f"Vela's schedule ({score.label}) is kept: {why}.")

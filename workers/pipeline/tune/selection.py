@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from farm.spec.build import FrontPoint
+from farm.spec.build import FrontPoint, Rival
 from farm.spec.options import Goal
 from workers.pipeline.cascade.front import Point
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Score
-from workers.pipeline.tune.limits import fits
+from workers.pipeline.tune.limits import fits, shortfall
 
 LEAST_GAIN = 0.02  # a smaller gain in cycles is within the cost model's own uncertainty
 
@@ -56,6 +56,21 @@ def why_vela_won(winner: Score, ours: Sequence[Score], budget: Budget, goal: Goa
     if goal == "cycles" and best.cycles < winner.cycles:
         return f"{figures}, a gain within the cost model's uncertainty"
     return f"{figures}, which is no better"
+
+
+def rival_of(winner: Score, scores: Sequence[Score], budget: Budget, goal: Goal) -> Rival | None:
+    """What the request would have got from Vela alone, if that can be compared with the winner."""
+    velas = [each for each in scores if (each.scheduled_by, each.cycles_by) == ("vela", winner.cycles_by)]
+    if not velas:
+        return None
+    order = ranking(velas, budget, goal)
+    nearest = min(velas, key=lambda each: shortfall(each.footprint, budget.reserve, budget.limits))
+    return as_rival(velas[order[0]] if order else nearest, is_within_limits=bool(order))
+
+
+def as_rival(score: Score, is_within_limits: bool = True) -> Rival:
+    sizes = score.footprint.sram_bytes, score.footprint.arena_bytes, score.footprint.flash_bytes
+    return Rival(score.label, score.cycles, *sizes, is_within_limits, score.printed_cycles)
 
 
 def front_of(
