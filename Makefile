@@ -11,6 +11,9 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,micro]'
 	@# Only its firmware is used, so not the Advisor that it depends on.
 	$(BIN)/python -m pip install --quiet --no-deps mlia-ethos-u==0.1.0
+	@# The extra `tosa` pins an older NumPy, but runs on ours. It stays apart, for the tests that ask for it.
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --upgrade --target .venv/tosa tosa-tools==2026.5.0
+	rm -r .venv/tosa/tests
 	touch $@
 
 demo: install

@@ -4,20 +4,14 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from farm.spec.errors import FarmError, UsageError
 
 LARGEST_TEXT_FILE = 16 * 1024 * 1024
 
-ExportFormat = Literal["tflite", "raw", "c", "source"]
-# What each format adds to the model's name.
-FORMATS: dict[ExportFormat, str] = {
-    "tflite": "_vela.tflite",
-    "raw": "_vela.npz",
-    "c": "_model.c",
-    "source": ".tflite",
-}
+ExportFormat = Literal["tflite", "pte", "raw", "c", "source"]
+FORMATS: tuple[ExportFormat, ...] = get_args(ExportFormat)
 
 
 def read_text(path: Path) -> str:

@@ -1,11 +1,14 @@
 """Finding the user's models, and reading them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from farm.spec.errors import UsageError
 from farm.spec.partition import MAX_MODEL_BYTES
 from farm.spec.request import Model
+
+BUILDABLE = (".tflite", ".tosa")
+TUNABLE = (*BUILDABLE, ".pte", "_vela.npz")  # any other .npz is more likely to hold samples
 
 _LONGEST_NAME = 255  # no file has a longer one, and PostgreSQL bounds what it will index
 
@@ -20,28 +23,30 @@ def read_file(path: Path) -> Model:
         return Model(name, b"", f"Cannot read {_text(path)}: {error.strerror}.")
     if len(data) > MAX_MODEL_BYTES:
         return Model(name, b"", f"{_text(path)} is over the limit of {MAX_MODEL_BYTES >> 20} MiB.")
-    return Model(name, data)
+    return Model(name, data, path=str(path))
 
 
-def read_models(paths: Iterable[Path]) -> list[Model]:
-    """The models at these paths, each once. A folder means its .tflite files."""
-    files = {file.absolute(): file for path in paths for file in model_files(path)}
+def read_models(paths: Iterable[Path], endings: Sequence[str] = TUNABLE) -> list[Model]:
+    """The models at these paths, each once. A folder means its files with those endings."""
+    files = {file.absolute(): file for path in paths for file in model_files(path, endings)}
     return [read_file(file) for file in files.values()]
 
 
 def model_name(path: Path) -> str:
-    return _text(path.stem if _is_tflite(path) else path.name)[:_LONGEST_NAME]
+    return _text(path.stem if _ends_in(path, TUNABLE) else path.name)[:_LONGEST_NAME]
 
 
-def model_files(path: Path) -> list[Path]:
-    """A folder's .tflite files, or else the path itself."""
+def model_files(path: Path, endings: Sequence[str] = TUNABLE) -> list[Path]:
+    """A folder's files with those endings, or else the path itself."""
     try:
         # macOS leaves a hidden ._NAME beside each file that it copies to a share.
-        files = sorted(file for file in path.iterdir() if _is_tflite(file) and not file.name.startswith("._"))
+        files = sorted(
+            file for file in path.iterdir() if _ends_in(file, endings) and not file.name.startswith("._")
+        )
     except OSError:  # a file, or something that reading will explain
         return [path]
     if not files:
-        raise UsageError(f"There is no .tflite file in {path}.")
+        raise UsageError(f"There is no {' or '.join(endings)} file in {path}.")
     return files
 
 
@@ -50,10 +55,5 @@ def _text(name: object) -> str:
     return str(name).encode(errors="replace").decode()
 
 
-def _is_tflite(path: Path) -> bool:
-    return path.suffix.lower() == ".tflite"
-
-
-def is_compiled(data: bytes) -> bool:
-    """Whether a file seems to hold command streams. Only a worker reads it to be sure."""
-    return data[4:8] == b"TFL3" and b"ethos-u" in data
+def _ends_in(path: Path, endings: Sequence[str]) -> bool:
+    return bool(path.suffix) and path.name.lower().endswith(tuple(endings))

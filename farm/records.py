@@ -6,6 +6,8 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from farm.spec.build import Checks, Estimator, FrontPoint, Layer, Placement, Repair, Rival, Scheduler
+from farm.spec.build import Checks, Estimator, FrontPoint, Layer, Placement, Scheduler
+from farm.spec.file_kinds import FileKind
 from farm.spec.jobs import Cause
 from farm.spec.target import Target
 
@@ -156,6 +158,7 @@ class Yardsticks(Struct, frozen=True):
 
     core_clock: float
     against_vela: Rival | None
+    source_kind: FileKind = "tflite"
 
 
 class Highlights(Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from farm.model_files import is_compiled
+from farm.spec.file_kinds import seems_compiled
 from farm.spec.jobs import Call, sha256
 from farm.spec.options import BuildOptions, TuneOptions
 from farm.spec.request import Model, VerifyInputs
@@ -45,14 +45,19 @@ def build_request(model: Model, target: NamedTarget, options: BuildOptions | Tun
     """A build or a tune, as the options say. A board's SRAM is its default limit."""
     kind = "tune" if isinstance(options, TuneOptions) else "build"
     limited = replace(options, limits=target.limits(options.limits))
-    if isinstance(limited, TuneOptions) and limited != options and is_compiled(model.data):
+    if isinstance(limited, TuneOptions) and limited != options and seems_compiled(model.data):
         limited = replace(limited, sram_is_default=True)
     return Request(kind, model, target.name, target.target, limited)
 
 
 def verify_request(
-    file: Model, source: Model, options: VerifyOptions, samples: Sequence[Model] = ()
+    file: Model,
+    source: Model,
+    options: VerifyOptions,
+    samples: Sequence[Model] = (),
+    more_graphs: Sequence[Model] = (),
 ) -> Request:
-    inputs = VerifyInputs(file.sha256, tuple((each.name, each.sha256) for each in samples), options)
-    blobs = tuple(each.data for each in (file, *samples))
+    named = tuple((each.name, each.sha256) for each in samples)
+    inputs = VerifyInputs(file.sha256, named, options, tuple(each.sha256 for each in more_graphs))
+    blobs = tuple(each.data for each in (file, *samples, *more_graphs))
     return Request("verify", source, options.accelerator or "", None, inputs, blobs)

@@ -22,14 +22,15 @@ class Toolchain(Struct, frozen=True):
     vela: str
     litert: str
     source: str
-    # tflite-micro's version, or "". It is no part of `id`, since a client and its workers may differ in it:
-    # a job's key gains it from the worker that finishes the job.
+    # The versions of the optional references: tflite-micro's, then "+tosa" and tosa-tools'. They are no part
+    # of `id`, since a client and its workers may differ: a job's key gains them from the worker that ends it.
     micro: str = ""
 
 
 def read_toolchain() -> Toolchain:
     parts = version("ethos-u-vela"), version("ai-edge-litert"), _source_digest()
-    return Toolchain(digest(*parts)[:16], *parts, _micro_version())
+    micro, tosa = map(_optional_version, ("tflite-micro", "tosa-tools"))
+    return Toolchain(digest(*parts)[:16], *parts, micro + (tosa and f"+tosa{tosa}"))
 
 
 @cache
@@ -38,9 +39,9 @@ def data_plane(name: str) -> Any:
     return distribution("npu-farm").entry_points.select(group="npu_farm.workers")[name].load()
 
 
-def _micro_version() -> str:
+def _optional_version(package: str) -> str:
     try:
-        return version("tflite-micro")
+        return version(package)
     except PackageNotFoundError:
         return ""
 

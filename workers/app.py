@@ -77,7 +77,7 @@ def serve(
             signal.signal(signal.SIGINT, lambda *_: pool.hurry())  # as Celery promises of a second Ctrl-C
             pool.stop(0 if replaced.is_set() else grace)
     if replaced.is_set():
-        raise FarmError("npu-farm, Vela, LiteRT or tflite-micro changed under this worker. Start it again.")
+        raise FarmError("npu-farm, Vela, LiteRT or an extra changed under this worker. Start it again.")
     if worker.exitcode and not signalled.is_set():  # Celery logs a fatal error, and returns as usual
         raise FarmError("Celery stopped with the error above. Start the worker again.")
 

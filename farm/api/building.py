@@ -1,20 +1,23 @@
 """Compiling and tuning models."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from farm.api.session import PathLike, Session
-from farm.model_files import is_compiled, read_models
+from farm.model_files import BUILDABLE, TUNABLE, read_models
 from farm.records import Result
 from farm.spec.errors import NO_TARGET, UsageError
+from farm.spec.file_kinds import seems_compiled
 from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
 from farm.spec.request import Model
+from farm.spec.target import OwnTarget
 from farm.submission import Request, build_request
 from farm.targets import NamedTarget, Size, named_target, parse_size
+from farm.targets.lookup import target_of_file
 
 Models = PathLike | Model | Iterable[PathLike | Model]
 Targets = str | NamedTarget | Iterable[str | NamedTarget]
@@ -75,18 +78,17 @@ class Building(Session):
         self, models: list[Model], options: BuildOptions | TuneOptions, memory_mode: str | None
     ) -> list[Request]:
         """Each compiled file for the target that it names. One that cannot be read fails alone."""
-        if any(not model.error and not is_compiled(model.data) for model in models):
+        if any(not model.error and not seems_compiled(model.data) for model in models):
             raise UsageError(NO_TARGET)
         answers = self.run([Request("identify", model, "", None, TuneOptions()) for model in models])
         requests = []
         for model, answer in zip(models, answers, strict=True):
             if answer.status != "ok":
-                requests.append(Request("tune", Model(model.name, b"", answer.error), "", None, options))
-            elif name := self._value(answer, str):
-                target = (
-                    named_target(name.partition("+")[0], memory_mode) if memory_mode else named_target(name)
+                requests.append(
+                    Request("tune", Model(model.name, b"", answer.error, model.path), "", None, options)
                 )
-                requests.append(build_request(model, target, options))
+            elif own := self._value(answer, OwnTarget):
+                requests.append(build_request(model, target_of_file(own, memory_mode), options))
             else:
                 raise UsageError(NO_TARGET)
         return requests
@@ -104,9 +106,10 @@ def _requests(
     models: Models, targets: Targets, options: BuildOptions | TuneOptions, memory_mode: str | None
 ) -> list[Request]:
     options = _checked(options)
+    endings = TUNABLE if isinstance(options, TuneOptions) else BUILDABLE
     listed = [targets] if isinstance(targets, str | NamedTarget) else targets
     named = dict.fromkeys(as_target(target, memory_mode) for target in listed)
-    return [build_request(model, target, options) for model in _models(models) for target in named]
+    return [build_request(model, target, options) for model in _models(models, endings) for target in named]
 
 
 def _checked(options: BuildOptions | TuneOptions) -> BuildOptions | TuneOptions:
@@ -116,10 +119,10 @@ def _checked(options: BuildOptions | TuneOptions) -> BuildOptions | TuneOptions:
         raise UsageError(f"An option is wrong: {error}.") from None
 
 
-def _models(models: Models) -> list[Model]:
+def _models(models: Models, endings: Sequence[str] = TUNABLE) -> list[Model]:
     given = [models] if isinstance(models, str | os.PathLike | Model) else list(models)
     loaded = [model for model in given if isinstance(model, Model)]
-    return read_models(Path(path) for path in given if not isinstance(path, Model)) + loaded
+    return read_models((Path(path) for path in given if not isinstance(path, Model)), endings) + loaded
 
 
 def _limits(*sizes: Size | None) -> Limits:

@@ -8,16 +8,19 @@ from msgspec.structs import replace
 
 from farm.api.building import VELA_DEFAULTS, as_target
 from farm.api.session import PathLike, Session
-from farm.model_files import read_file
-from farm.spec.errors import UsageError
-from farm.spec.options import VelaOptions
+from farm.model_files import model_files, read_file
+from farm.spec.errors import ModelError, UsageError
+from farm.spec.inspection import NOT_COMPILED, Inspection
+from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.partition import Partition
 from farm.spec.request import CheckOptions, Model
+from farm.spec.target import OwnTarget
 from farm.spec.verdict import Verdict, VerifyOptions
 from farm.store.artifacts import artifact_source, resolve_artifact
 from farm.store.blobs import read_blob
 from farm.submission import Request, verify_request
 from farm.targets import NamedTarget
+from farm.targets.lookup import target_of_file
 
 _DEFAULTS = VerifyOptions()
 
@@ -49,20 +52,39 @@ class Checking(Session):
         random_inputs: int = _DEFAULTS.random_inputs,
         seed: int = _DEFAULTS.seed,
     ) -> Verdict:
-        """Check a compiled file against its source model. An artifact's id needs no model to be named."""
+        """Check a compiled file against its source model. An artifact's id needs no model to be named.
+
+        The model of a .pte is a TOSA graph, or a folder that has one for each delegate.
+        """
+        given, *more = map(_read, model_files(Path(model), (".tosa",))) if model else [None]
         options = VerifyOptions(random_inputs=random_inputs, seed=seed)
-        if re.fullmatch("[0-9a-fA-F]+", str(file)) and not Path(file).exists():
+        if _is_id(file):
             compiled, source, accelerator = self._stored(str(file))
-            source = _read(model) if model else source
+            source = given or source
             options = replace(options, accelerator=accelerator)
-        elif model:
-            compiled, source = _read(file), _read(model)
+        elif given:
+            compiled, source = _read(file), given
         else:
             raise UsageError(f"Name the model that {file} was compiled from, with --model.")
         if target:
             options = replace(options, accelerator=as_target(target).target.accelerator)
         samples = [_read(path) for path in inputs]
-        return self.ask(verify_request(compiled, source, options, samples), Verdict)
+        return self.ask(verify_request(compiled, source, options, samples, [*filter(None, more)]), Verdict)
+
+    def inspect(
+        self, file: PathLike, target: str | NamedTarget | None = None, *, memory_mode: str | None = None
+    ) -> Inspection:
+        """What a compiled file needs and costs, on the target that it names unless one is given."""
+        model = self._stored(str(file))[0] if _is_id(file) else _read(file)
+        if target:
+            named = as_target(target, memory_mode)
+        else:
+            own = self.ask(Request("identify", model, "", None, TuneOptions()), OwnTarget)
+            if own is None:
+                raise ModelError(NOT_COMPILED)
+            named = target_of_file(own, memory_mode)
+        found = self.ask(Request("inspect", model, named.name, named.target, TuneOptions()), Inspection)
+        return replace(found, target=named.name)
 
     def _stored(self, prefix: str) -> tuple[Model, Model, str]:
         """An artifact, its source and its accelerator."""
@@ -74,6 +96,10 @@ class Checking(Session):
             Model(name, read_blob(self.store, source)),
             accelerator,
         )
+
+
+def _is_id(file: PathLike) -> bool:
+    return bool(re.fullmatch("[0-9a-fA-F]+", str(file))) and not Path(file).exists()
 
 
 def _read(path: PathLike) -> Model:

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from farm.api.outputs import protect_source
+from farm.api.outputs import protect_source, stored_name
 from farm.api.selecting import Selection, built, no_build, select, select_one
 from farm.api.session import PathLike, Session
 from farm.files import FORMATS, ExportFormat, path_component, set_aside, write_atomically
@@ -16,15 +16,18 @@ from farm.records import Detail, Entry
 from farm.report import reproduce
 from farm.spec.errors import UsageError
 from farm.spec.export import Exported, ExportOptions, FirmwareBuild
+from farm.spec.file_kinds import SUFFIXES, FileKind, kind_of_build
 from farm.spec.request import Model
 from farm.spelling import unknown
 from farm.store import history
-from farm.store.blobs import read_blob
+from farm.store.blobs import file_kinds, read_blob
 from farm.store.results import job_outcome
 from farm.submission import Request
 
 _FILE_FORMATS: dict[str, ExportFormat] = {
     ".tflite": "tflite",
+    ".pte": "pte",
+    ".tosa": "source",
     ".npz": "raw",
     ".c": "c",
     ".cc": "c",
@@ -62,31 +65,34 @@ class Exporting(Session):
     ) -> list[Written]:
         """Write builds under OUTPUT/TARGET/, or one build to the file that `output` names.
 
-        The format defaults to that file's, then to C if there is a self-test, then to "tflite".
+        The format defaults to that file's, then to C if there is a self-test, then to the build's own.
         """
         path = Path(output)
         named = None if path.is_dir() else _FILE_FORMATS.get(path.suffix.lower())
         chosen = _choose_format(format, named, self_test)
-        if named == chosen == "tflite":
-            protect_source(path)
         wanted = Selection(reference, model, target, best, fits)
         with self.store.read() as db:
             entries = [select_one(db, wanted)] if named else select(db, wanted)
+            kinds = file_kinds(db, {entry.model_sha256 or "" for entry in entries})
+        if named and chosen not in ("source", "c"):
+            protect_source(path, entries[0].model_sha256)
+        sources = {entry: kinds.get(entry.model_sha256 or "", "tflite") for entry in entries}
         refusals = {} if chosen == "source" else self._refused_entries(built(entries))
+        refusals |= {each: why for each in built(entries) if (why := _unsuitable(sources[each], chosen))}
         with self.store.read() as db:
             cleared = [entry for entry in built(entries) if entry not in refusals]
             details = {detail.entry: detail for detail in history.read_details(db, cleared)}
-        answers = self._examine(details.values(), chosen, self_test) if chosen in ("raw", "c") else {}
+        converted = [
+            each for each in details.values() if chosen in ("raw", "c") and each.source_kind == "tflite"
+        ]
+        answers = self._examine(converted, chosen, self_test)
         written = []
-        for entry, name in zip(entries, _distinct_names(entries, chosen), strict=True):
-            file = (
-                path
-                if named
-                else path / path_component(entry.target) / path_component(name + FORMATS[chosen])
-            )
+        for entry, name in zip(entries, _distinct_names(entries, sources, chosen), strict=True):
+            file = path if named else self._file_for(path, entry, name, sources[entry], chosen)
             answer = refusals.get(entry, answers.get(entry)) if entry.artifact else no_build(entry)
             if isinstance(answer, str):
-                notes = () if named or chosen == "source" else tuple(filter(None, [set_aside(file)]))
+                is_stale = not named and chosen != "source" and not _unsuitable(sources[entry], chosen)
+                notes = tuple(filter(None, [set_aside(file)])) if is_stale else ()
                 written.append(Written(entry.model, entry.target, entry.artifact, error=answer, notes=notes))
             elif chosen == "source":
                 written.append(self._write_source(details[entry], file))
@@ -96,13 +102,22 @@ class Exporting(Session):
                 written.append(_write(entry, {file: self._blob(answer.raw if answer else entry.artifact)}))
         return written
 
+    def _file_for(
+        self, folder: Path, entry: Entry, name: str, source: FileKind, chosen: ExportFormat | None
+    ) -> Path:
+        if chosen in ("c", "source"):
+            ending = "_model.c" if chosen == "c" else SUFFIXES[source]
+            return folder / path_component(entry.target) / path_component(name + ending)
+        own = stored_name(self.store, name, entry.model_sha256, source)
+        return own._replace(kind="raw" if chosen == "raw" else own.kind).path(folder, entry.target)
+
     def _refused_entries(self, entries: Sequence[Entry]) -> dict[Entry, str]:
         """An entry has an error of its own if its artifact is withheld for its target."""
         refusals = self._refusals({entry.artifact or "" for entry in entries})
         return {entry: why for entry in entries if (why := entry.error or refusals.get(entry.artifact or ""))}
 
     def _examine(
-        self, details: Iterable[Detail], chosen: ExportFormat, self_test: bool
+        self, details: Iterable[Detail], chosen: ExportFormat | None, self_test: bool
     ) -> dict[Entry, Exported | str]:
         """What a worker finds in each artifact, or why it failed."""
         requests = {}
@@ -168,21 +183,37 @@ def _write(entry: Entry, files: Mapping[Path, bytes]) -> Written:
     return Written(entry.model, entry.target, entry.artifact, tuple(map(str, files)))
 
 
-def _choose_format(asked: ExportFormat | None, of_file: ExportFormat | None, self_test: bool) -> ExportFormat:
-    chosen = asked or of_file or ("c" if self_test else "tflite")
-    if chosen not in FORMATS:
+def _choose_format(
+    asked: ExportFormat | None, of_file: ExportFormat | None, self_test: bool
+) -> ExportFormat | None:
+    """None leaves each build in its own."""
+    chosen = asked or of_file or ("c" if self_test else None)
+    if chosen and chosen not in FORMATS:
         raise UsageError(unknown("format", chosen, FORMATS))
-    if of_file not in (None, "tflite" if chosen == "source" else chosen):
+    if of_file not in (None, chosen) and (chosen != "source" or of_file == "c"):
         raise UsageError(f"The output's extension does not suit the {chosen} format. Name a folder instead.")
     if self_test and chosen != "c":
         raise UsageError("A self-test comes only with the c format.")
     return chosen
 
 
-def _distinct_names(entries: Sequence[Entry], chosen: ExportFormat) -> list[str]:
+def _unsuitable(source: FileKind, chosen: ExportFormat | None) -> str | None:
+    """Only a .tflite build converts to other formats."""
+    own = kind_of_build(source)
+    if chosen in (None, "source", own) or (own == "tflite" and chosen != "pte"):
+        return None
+    return f"This build is a {SUFFIXES[own]} file, and has no {chosen} format. Get it with: --format {own}"
+
+
+def _distinct_names(
+    entries: Sequence[Entry], sources: Mapping[Entry, FileKind], chosen: ExportFormat | None
+) -> list[str]:
     """A name for each build's files and symbols. Those that would clash get the start of their id added."""
     clean = firmware.identifier if chosen == "c" else path_component
-    keys = [(clean(entry.model).casefold(), path_component(entry.target).casefold()) for entry in entries]
+    keys = [
+        (clean(entry.model).casefold(), path_component(entry.target).casefold(), sources[entry] == "pte")
+        for entry in entries
+    ]
     uses = Counter(keys)
     return [
         clean(entry.model) + (f"_{entry.short_id}" if entry.artifact and uses[key] > 1 else "")

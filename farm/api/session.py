@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from sqlalchemy import Connection
 
-from farm.api.outputs import check_output, write_outputs
+from farm.api.outputs import check_destinations, check_output, write_outputs
 from farm.records import SHORT_ID, Result
 from farm.scheduler.waiting import (
     WATCH_SECONDS,
@@ -117,6 +117,7 @@ class Session:
             return self._collect(batch, output, detach)
 
         check_output(output, len(requests))
+        check_destinations(output, requests)
         self._expect_devices([request for request in requests if request.needs_device], detach)
         results = attempt()
         if damaged := next((result for result in results if result.cause == "damaged"), None):

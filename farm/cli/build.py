@@ -76,7 +76,7 @@ def build(farm: "Farm", models: tuple[Path, ...], format: Format, **request: Any
     """Compile each model for each target, with Vela's schedule.
 
     Operators that Vela would leave on the CPU are first rewritten, where that is exact. A folder means its
-    .tflite files.
+    .tflite and .tosa files.
 
     \b
     Example:

@@ -112,7 +112,12 @@ def _explain(partition: Partition) -> None:
 
 @click.command()
 @click.argument("file", type=PATH)
-@click.option("--model", type=PATH, metavar="MODEL", help="The source. An artifact's id needs none.")
+@click.option(
+    "--model",
+    type=PATH,
+    metavar="MODEL",
+    help="The source, or a folder of .tosa files. An artifact's id needs none.",
+)
 @click.option(
     "-t",
     "--target",
@@ -140,6 +145,8 @@ def verify(farm: "Farm", as_json: bool, **request: Any) -> None:
 
     The file may come from plain Vela. Its commands are checked for hazards, then simulated and compared with
     the reference kernels, layer by layer. A mismatch exits with 1.
+
+    A .pte is compared with the TOSA graphs of its delegates.
 
     \b
     Example:

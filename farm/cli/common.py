@@ -58,7 +58,7 @@ output_option = click.option(
     type=PATH,
     default="output",
     metavar="DIR",
-    help="Files go to DIR/TARGET/MODEL_vela.tflite, or one build to a .tflite file.  [default: output]",
+    help="Files go to DIR/TARGET/, or one build to a .tflite, .pte or .npz file.  [default: output]",
 )
 detach_option = click.option("--detach", is_flag=True, help="Queue the work and return at once.")
 

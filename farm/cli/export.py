@@ -30,7 +30,7 @@ _C_COLUMNS = (
     "-f",
     "--format",
     type=click.Choice(list(FORMATS)),
-    help="raw is Vela's .npz; source is the model before compiling.  [default: by -o, or tflite]",
+    help="raw is Vela's .npz; source is the model before compiling.  [default: by -o, or the build's own]",
 )
 @click.option("--self-test", is_flag=True, help="Add a test input, the simulator's output and a check to C.")
 @click.option(
@@ -38,7 +38,7 @@ _C_COLUMNS = (
     "--output",
     type=PATH,
     default="output",
-    help="A folder, or a .tflite, .npz or .c file for one build.  [default: output]",
+    help="A folder, or a .tflite, .pte, .npz or .c file for one build.  [default: output]",
 )
 @json_option
 @with_farm(runs_jobs=True)

@@ -16,6 +16,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "vela": ("vela:vela", "Stand in for the vela command, and tune."),
         "check": ("check:check", "Show where each operator runs, and why."),
         "verify": ("check:verify", "Check a compiled file against its source model."),
+        "inspect": ("inspect:inspect", "Show what a compiled file needs and costs."),
         "targets": ("query:targets", "List the built-in accelerators and boards."),
     },
     "Sweeps": {
@@ -29,7 +30,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "artifacts": ("query:artifacts", "List stored builds."),
         "show": ("query:show", "Show an artifact and how to reproduce it."),
         "layers": ("query:layers", "List an artifact's layers, or the slowest of all."),
-        "get": ("export:get", "Write an artifact as .tflite, raw or C."),
+        "get": ("export:get", "Write an artifact as its own file, raw or C."),
         "cmake": ("vela:cmake", "Print the path of the CMake module."),
         "sql": ("query:sql", "Query the store."),
         "measure": ("measure:measure", "Run a build on a device, or record its measured cycles."),

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from farm.files import path_component
 from farm.records import Detail
+from farm.spec.file_kinds import SUFFIXES
 from farm.spec.target import Target
 from farm.targets import BUILTIN_TARGETS
 
@@ -21,7 +22,7 @@ def source_names(detail: Detail) -> tuple[str, str | None]:
     config = (
         None if builtin and builtin.target == detail.target else f"{path_component(detail.entry.target)}.ini"
     )
-    return f"{path_component(detail.entry.model)}.tflite", config
+    return path_component(detail.entry.model) + SUFFIXES[detail.source_kind], config
 
 
 def commands(detail: Detail) -> tuple[str, str]:
@@ -40,7 +41,10 @@ def command(detail: Detail) -> str:
         words += ["--system-config", _SECTION, "--memory-mode", _SECTION]
     else:
         words += ["-t", detail.entry.target]
-    return shlex.join([*words, *_flags(msgspec.json.decode(detail.entry.options))])
+    options = msgspec.json.decode(detail.entry.options)
+    if options.pop("sram_is_default", False):  # the board's, which as a flag would lift the original's bound
+        del options["limits"]["sram"]
+    return shlex.join([*words, *_flags(options)])
 
 
 def _flags(options: dict[str, object]) -> Iterator[str]:

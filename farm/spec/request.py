@@ -17,6 +17,7 @@ class Model(Struct, frozen=True, dict=True):
     name: str
     data: bytes
     error: str | None = None  # why the file could not be read; its requests fail, and no others
+    path: str | None = None  # where it was read, which no build may be written to
 
     @cached_property
     def sha256(self) -> str:
@@ -36,12 +37,13 @@ class CheckOptions(Struct, frozen=True, omit_defaults=True):
     int_io: bool = False
 
 
-class VerifyInputs(Struct, frozen=True):
+class VerifyInputs(Struct, frozen=True, omit_defaults=True):
     """The options of a verify request, whose model is the source."""
 
     file: str  # a blob
     samples: tuple[tuple[str, str], ...]  # the name and the blob of each
     options: VerifyOptions
+    more_graphs: tuple[str, ...] = ()  # blobs; a .pte has a TOSA graph for each delegate
 
 
 class VerifyArgs(Struct, frozen=True):

@@ -50,3 +50,11 @@ class Target(Struct, frozen=True):
 
     def is_sram(self, port: Port) -> bool:
         return self.ports[port].kind == "Sram"
+
+
+class OwnTarget(Struct, frozen=True):
+    """What a compiled file says of its hardware. It holds no timings of memories."""
+
+    accelerator: str
+    memory_mode: str  # the usual one of Arm's that suits its streams
+    sections: tuple[str, str] | None = None  # the system and the memory mode in Arm's file, if it names them

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, delete, func, select, update
 
 from farm.spec.errors import DamagedBlobError
+from farm.spec.file_kinds import HEAD_BYTES, FileKind, kind_of
 from farm.spec.jobs import sha256
 from farm.store.columns import chunks, insert_new
 from farm.store.database import Store
@@ -25,6 +26,13 @@ def read_blob(store: Store, blob: str) -> bytes:
             f"Blob {blob[:12]} in the store was damaged or missing. Building its model again restores it."
         )
     return data
+
+
+def file_kinds(db: Connection, wanted: Iterable[str]) -> dict[str, FileKind]:
+    """The kinds of those blobs that are model files, without fetching them."""
+    heads = select(blobs.c.sha256, func.substr(blobs.c.data, 1, HEAD_BYTES))
+    rows = (row for chunk in chunks(wanted) for row in db.execute(heads.where(blobs.c.sha256.in_(chunk))))
+    return {blob: kind for blob, head in rows if (kind := kind_of(bytes(head or b"")))}
 
 
 def upload(store: Store, contents: Mapping[str, bytes]) -> None:

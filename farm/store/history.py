@@ -11,6 +11,7 @@ from farm.records import UNFINISHED, Detail, Entry, Run, Yardsticks
 from farm.spec.build import Checks
 from farm.spec.errors import UsageError
 from farm.spelling import unknown
+from farm.store.blobs import file_kinds
 from farm.store.columns import UserText, chunks
 from farm.store.layers import layers_of
 from farm.store.tables import artifacts, batches, jobs, requests, targets, toolchains
@@ -129,7 +130,7 @@ def read_details(db: Connection, entries: Sequence[Entry]) -> list[Detail]:
         .join_from(artifacts, toolchains)
         .join_from(artifacts, jobs)
     )
-    details = []
+    details, kinds = [], file_kinds(db, {entry.model_sha256 or "" for entry in entries})
     for entry in entries:
         row = db.execute(query.where(artifacts.c.id == entry.build_id)).one()
         failed = failures_of(db, row.sha256) if entry.error else {}
@@ -149,6 +150,7 @@ def read_details(db: Connection, entries: Sequence[Entry]) -> list[Detail]:
                 layers=layers_of(db, row.id),
                 repairs=row.repairs,
                 against_vela=row.against_vela,
+                source_kind=kinds.get(entry.model_sha256 or "", "tflite"),
             )
         )
     return details

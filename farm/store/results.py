@@ -30,6 +30,12 @@ def batch_results(db: Connection, batch: int) -> list[Result]:
     return [_result(row) for row in rows]
 
 
+def batch_models(db: Connection, batch: int) -> list[str | None]:
+    """The blob of each request's model, in the same order. One that could not be read has none."""
+    own = select(requests.c.model_sha256).where(requests.c.batch_id == batch)
+    return list(db.scalars(own.order_by(requests.c.id)))
+
+
 def job_outcome(db: Connection, job: int) -> Outcome | None:
     return outcome_of(db.execute(select(*OUTCOME_COLUMNS).where(jobs.c.id == job)).one())
 

@@ -4,7 +4,7 @@ import fnmatch
 import glob
 import os
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
 from farm.files import read_text
-from farm.model_files import model_files, model_name, read_file
+from farm.model_files import BUILDABLE, TUNABLE, model_files, model_name, read_file
 from farm.spec.errors import UsageError
 from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
 from farm.spelling import unknown
@@ -126,7 +126,7 @@ def _convert(table: dict[str, Any], kind: type[Table], where: str = "") -> Table
 
 
 def _items(document: _Document, folder: Path) -> Iterable[Item]:
-    models = _find_models(document.models, folder)
+    models = _find_models(document.models, folder, BUILDABLE if document.mode == "build" else TUNABLE)
     custom = {
         name.lower(): _custom_target(name, table, folder) for name, table in document.custom_targets.items()
     }
@@ -160,11 +160,11 @@ def _target(name: str, memory_mode: str | None, custom: dict[str, NamedTarget]) 
     return named_target(name, memory_mode)
 
 
-def _find_models(patterns: Iterable[str], folder: Path) -> dict[str, Path]:
+def _find_models(patterns: Iterable[str], folder: Path, endings: Sequence[str]) -> dict[str, Path]:
     """Models by name. A file that is named outright but missing is kept, so that it fails alone."""
     models: dict[str, Path] = {}
     for pattern in patterns:
-        for path in _expand(pattern.replace("\\", "/"), folder):
+        for path in _expand(pattern.replace("\\", "/"), folder, endings):
             name = model_name(path)
             # Path.resolve would raise for a link that loops, which should fail alone.
             if os.path.realpath(models.setdefault(name, path)) != os.path.realpath(path):
@@ -175,10 +175,10 @@ def _find_models(patterns: Iterable[str], folder: Path) -> dict[str, Path]:
     return models
 
 
-def _expand(pattern: str, folder: Path) -> list[Path]:
+def _expand(pattern: str, folder: Path, endings: Sequence[str]) -> list[Path]:
     literal = folder / pattern
     if not glob.has_magic(pattern) or literal.exists():
-        return model_files(literal)
+        return model_files(literal, endings)
     # Path.glob refuses absolute patterns.
     found = [folder / match for match in glob.glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207
     files = sorted(path for path in found if not path.is_dir())

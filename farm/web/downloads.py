@@ -4,8 +4,9 @@ from io import BytesIO
 
 from flask import Blueprint, Response, send_file
 
+from farm.api.outputs import BuildName
 from farm.api.selecting import no_build
-from farm.files import FORMATS, path_component
+from farm.files import path_component
 from farm.records import Detail
 from farm.report import reproduce
 from farm.report.html import artifact_page
@@ -18,8 +19,10 @@ downloads = Blueprint("downloads", __name__, url_prefix=f"/results/<{ID}:request
 
 @downloads.get("/artifact")
 def artifact(request_id: int) -> Response:
-    entry = _detail(request_id).entry
-    return _attachment(library().file(entry.artifact or ""), entry.model + FORMATS["tflite"])
+    detail, read = _detail(request_id), library().file
+    entry = detail.entry
+    name = BuildName.of(entry.model, detail.source_kind, lambda: read(entry.model_sha256 or ""))
+    return _attachment(read(entry.artifact or ""), name.file())
 
 
 @downloads.get("/source")

@@ -8,6 +8,7 @@ KINDS = {
     "check": "workers.jobs.check:run",
     "export": "workers.jobs.export:run",
     "identify": "workers.jobs.identify:run",
+    "inspect": "workers.jobs.inspect:run",
     "tune": "workers.jobs.tune:run",
     "lower": "workers.jobs.tune_stages:run_lower",
     "block-configs": "workers.jobs.tune_stages:run_block_configs",

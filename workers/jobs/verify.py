@@ -1,11 +1,14 @@
 """Check a compiled file against its source model."""
 
 from farm.spec.errors import UsageError
+from farm.spec.file_kinds import kind_of
 from farm.spec.jobs import Failure, JobFailedError
 from farm.spec.request import VerifyArgs
 from farm.spec.verdict import Finding, Verdict
 from workers.jobs.context import Job
 from workers.pipeline.formats.images import is_compiled, read_image
+from workers.pipeline.formats.tosa.read import read_tosa
+from workers.pipeline.verify.delegates import verify_against_tosa
 from workers.pipeline.verify.original import verify_against_original
 from workers.pipeline.verify.verdict import verify
 
@@ -13,9 +16,17 @@ from workers.pipeline.verify.verdict import verify
 def run(job: Job, args: VerifyArgs) -> Verdict:
     inputs, options = args.options, args.options.options
     samples = [(name, job.blob(blob)) for name, blob in inputs.samples]
-    image, source = read_image(job.blob(inputs.file)), job.blob(args.model)
+    file, source = job.blob(inputs.file), job.blob(args.model)
+    image = read_image(file)
     try:
-        if not is_compiled(source):
+        if kind_of(source) == "tosa":
+            graphs = [read_tosa(each) for each in (source, *map(job.blob, inputs.more_graphs))]
+            verdict = verify_against_tosa(image, graphs, options.accelerator, options, samples)
+        elif kind_of(file) == "pte" and kind_of(source) != "pte":
+            raise UsageError(
+                "A .pte is checked against its TOSA graphs, or against the .pte that it was tuned from."
+            )
+        elif not is_compiled(source):
             verdict = verify(image, source, options, samples)
         elif samples:
             raise UsageError("Sample inputs need a source model, and this one is already compiled.")

@@ -12,6 +12,9 @@ from workers.npu.decode import decode
 from workers.npu.payload import Payload, unpack_payload
 from workers.pipeline.graph.model import Model, Operator, Tensor
 
+# A host step in which the runtime copies a stream's outputs out of the arena, or the next one's inputs in.
+HANDOVER = "HANDOVER"
+
 
 @dataclass(frozen=True, eq=False)
 class Stream:
@@ -47,8 +50,15 @@ class Container(Protocol):
     def copies_inputs(self) -> bool:
         """Whether its runtime copies the caller's inputs into the arena, so that they may be overwritten."""
 
+    @property
+    def isolates_streams(self) -> bool:
+        """Whether each stream has constants of its own, and finds nothing that an earlier one left."""
+
     def runtime_bytes(self) -> int:
         """What its runtime needs in the arena beside the tensors."""
+
+    def remarks(self, saved: int) -> list[str]:
+        """Sentences for the user about its runtime, once a tune has saved that many bytes of arena."""
 
     def faults(self) -> list[str]:
         """A sentence for each thing in it that its runtime or the driver would trip over."""
@@ -78,7 +88,8 @@ class Image:
 
     @property
     def host_steps(self) -> list[Operator]:
-        return [operator for operator in self.model.operators() if operator not in self.streams]
+        """The operators on the CPU."""
+        return [each for each in self.model.operators() if each not in self.streams and each.kind != HANDOVER]
 
     @property
     def separate_io(self) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from farm.spec.file_kinds import kind_of
 from workers.npu.memory import Array
 from workers.pipeline.channels.kept import Channels
 from workers.pipeline.channels.links import Weighted
@@ -23,6 +24,8 @@ class Narrowed(NamedTuple):
 
 def narrowed(source: bytes) -> Narrowed | None:
     """It has the same operators and interface. None if there is next to nothing to gain."""
+    if kind_of(source) == "tosa":
+        return None
     model = load_source(source)
     channels = Channels(model.main)
     if not channels.kept:

@@ -13,20 +13,23 @@ from workers.pipeline.image import Image, Stream
 
 
 def generate(lowering: Image, schedule: Schedule) -> Image:
-    program, linker, sizes = schedule.program, Linker(schedule), schedule.region_sizes
+    program, sizes = schedule.program, schedule.region_sizes
+    linker = Linker(schedule, shares_constants=not lowering.container.isolates_streams)
     emitted = [family_of(program.accelerator).emit(commands) for commands in linker.streams()]
-    constants = bytes(linker.constants.data)
+    constants = {region: bytes(region.data) for region in dict.fromkeys(linker.regions)}
     old = lowering.streams.values()
     scratches = {each.scratch: replace(each.scratch, shape=(sizes[ARENA],)) for each in old}
     caches = {each.cache: replace(each.cache, shape=(sizes.get(CACHE, 0),)) for each in old if each.cache}
     streams = {
         operator: Stream(
-            pack_payload(msgspec.structs.replace(stream.payload, commands=commands)),
-            constants,
+            _driver_data(stream, commands, sizes.get(CACHE, 0)),
+            constants[region],
             scratches[stream.scratch],
             stream.cache and caches[stream.cache],
         )
-        for (operator, stream), commands in zip(lowering.streams.items(), emitted, strict=True)
+        for (operator, stream), commands, region in zip(
+            lowering.streams.items(), emitted, linker.regions, strict=True
+        )
     }
     tensors = list(lowering.model.tensors())
     offsets = {
@@ -34,3 +37,9 @@ def generate(lowering: Image, schedule: Schedule) -> Image:
         for position, alias in program.aliases.items()
     }
     return replace(lowering, streams=streams, offsets=offsets | dict.fromkeys(scratches.values(), 0))
+
+
+def _driver_data(stream: Stream, commands: bytes, cache_bytes: int) -> bytes:
+    """A COP2 payload tells the driver how much fast scratch to provide."""
+    size = cache_bytes if stream.cache else stream.payload.fast_scratch_size
+    return pack_payload(msgspec.structs.replace(stream.payload, commands=commands, fast_scratch_size=size))

@@ -10,6 +10,7 @@ from workers.pipeline.cascade.schedule import Schedule
 from workers.pipeline.cascade.steps import Step
 from workers.pipeline.cascade.transfers.playback import Load
 from workers.pipeline.cascade.transfers.tables import TableLoad
+from workers.pipeline.cascade.weights import WeightSlice
 from workers.pipeline.ir.constants import Constants
 from workers.pipeline.ir.parts import (
     CONSTANT,
@@ -23,10 +24,11 @@ from workers.pipeline.ir.parts import (
 
 
 class Linker:
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, shares_constants: bool) -> None:
         self._schedule, self._fast_region = schedule, schedule.fast_region
-        self.constants = Constants(schedule.program.constants)
-        self._slices = {piece: self.constants.add(each.data) for piece, each in schedule.weights.items()}
+        self._shares_constants = shares_constants
+        self.constants = Constants(schedule.program.constants)  # of the stream that is being linked
+        self.regions: list[Constants] = []  # of each stream so far
         self._shifts: dict[FeatureMap, int] = {}
 
     def streams(self) -> list[list[Kernel | Dma]]:
@@ -34,7 +36,9 @@ class Linker:
         serving: dict[int, list[Load]] = {}
         for position, step in enumerate(self._schedule.steps):
             if isinstance(step, Barrier):
-                streams += [[]] if step.starts_stream else []
+                if step.starts_stream:
+                    streams.append([])
+                    self._start_stream()
                 continue
             for load in self._schedule.transfers.before.get(position, ()):
                 streams[-1].append(self._dma(load))
@@ -46,13 +50,21 @@ class Linker:
                 streams[-1] += self._linked(self._schedule.kernels[position], step, serving.pop(position, []))
         return streams
 
+    def _start_stream(self) -> None:
+        if not self._shares_constants:
+            self.constants, self._shifts = Constants(self._schedule.program.constants), {}
+        self.regions.append(self.constants)
+
+    def _slice_address(self, piece: WeightSlice) -> int:
+        return self.constants.add(self._schedule.weights[piece].data)
+
     def _dma(self, load: Load) -> Dma:
         if isinstance(load, TableLoad):
             source = self.constants.carry_over(load.source)
             return Dma(0, DmaSide(CONSTANTS, source.address), DmaSide(INTERNAL, load.address), source.length)
         return Dma(
             0,
-            DmaSide(CONSTANTS, self._slices[load.piece]),
+            DmaSide(CONSTANTS, self._slice_address(load.piece)),
             DmaSide(self._fast_region, load.address),
             load.size,
         )
@@ -75,7 +87,7 @@ class Linker:
                 copy = self._fast_region, load.address
         first = chain[0]
         if step.weights:
-            region, address = copy or (CONSTANTS, self._slices[step.weights])
+            region, address = copy or (CONSTANTS, self._slice_address(step.weights))
             scales, weights = self._schedule.weights[step.weights]
             lengths = [len(stream) for stream in scales + weights]
             spans = [

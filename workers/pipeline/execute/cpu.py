@@ -13,6 +13,7 @@ from workers.pipeline.execute.recurrent import LSTM, Lstm, Svdf
 from workers.pipeline.execute.reference import CannotRunError, MicroReference, Reference, fed_inputs
 from workers.pipeline.execute.samples import Sample, TensorSpec, random_sample
 from workers.pipeline.graph.model import Operator, Tensor
+from workers.pipeline.image import HANDOVER
 
 CpuKernel = Reference | MicroReference | InFloat | Lstm | Svdf | Convolution
 _Loader = Callable[[Operator], CpuKernel]
@@ -51,6 +52,8 @@ class CpuKernels:
             kernel = self._loaded[operator]
             return invoke_safely(operator, kernel.invoke, sample) if kernel else None
         self._loaded[operator] = None
+        if operator.kind == HANDOVER or not (operator.inputs or operator.outputs):
+            return None  # of ExecuTorch's operators only the names are known
         loaders = _LOADERS.get(operator.kind, [Reference, InFloat])
         # TensorFlow Lite Micro aborts on some operators that it cannot run, so it gets only custom ones.
         if self._thorough and operator.kind == "CUSTOM":

@@ -5,12 +5,17 @@ from farm.spec.export import Exported, IoTensor
 from workers.npu.memory import Array
 from workers.pipeline.execute.samples import TensorSpec
 from workers.pipeline.export.self_test import make_self_test
+from workers.pipeline.formats.tflite.package import TfliteContainer
 from workers.pipeline.formats.tflite.reserve import resource_sizes
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.image import Image
 
 
 def refuse_if_not_for_micro(image: Image) -> None:
+    if not isinstance(image.container, TfliteContainer):
+        raise ModelError(
+            "The C export and its self-test are for TensorFlow Lite Micro, which runs only .tflite files."
+        )
     payloads = [stream.payload for stream in image.streams.values()]
     if any(payload.separate_io for payload in payloads):
         raise ModelError(

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from farm.spec.build import Footprint, Layer, Placement, Repair, Shape
 from farm.spec.errors import ModelError
+from farm.spec.file_kinds import kind_of
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.pipeline.formats.images import read_image
@@ -18,7 +19,7 @@ from workers.pipeline.graph.model import Model, Operator, Subgraph
 from workers.pipeline.image import Image
 from workers.pipeline.legalize.draft import Draft, TablePatch, apply_patches
 from workers.pipeline.legalize.placements import placements_of
-from workers.pipeline.vela.compilation import Compilation
+from workers.pipeline.vela.compilation import Compilation, TosaCompilation
 from workers.pipeline.vela.database import Extent, OperatorCost, RegorDatabase
 from workers.pipeline.vela.regor import RegorError, run_regor
 from workers.pipeline.vela.trial import Trial
@@ -79,7 +80,7 @@ def prepared_of(
     return Prepared(
         trial.model_file,
         placements,
-        tuple(map(_shapes, positions)),
+        tuple(map(main_shapes, positions)),
         tuple(positions[draft.source(operator)] for operator in trial.model.operators()),
         tuple(draft.patches(draft.model)),
         tuple(draft.notes),
@@ -93,11 +94,14 @@ def cpu_note(count: int) -> str:
 
 
 def compile_prepared(prepared: Prepared, target: Target, vela: VelaOptions) -> VelaBuild:
-    return vela_build(prepared, Compilation(prepared.model, target, vela), target, vela)
+    compiler = TosaCompilation if kind_of(prepared.model) == "tosa" else Compilation
+    return vela_build(prepared, compiler(prepared.model, target, vela), target, vela)
 
 
 def compile_keeping_input(prepared: Prepared, target: Target, options: VelaOptions) -> VelaBuild:
     """Vela has no option for it, but leaves outputs intact: so the inputs are outputs while it compiles."""
+    if kind_of(prepared.model) == "tosa":  # the hazard check says whether it happens to keep them
+        return compile_prepared(prepared, target, options)
     model = read_model(prepared.model)
     outputs = len(model.main.outputs)
     model.main.outputs += [tensor for tensor in model.main.inputs if tensor not in model.main.outputs]
@@ -107,7 +111,9 @@ def compile_keeping_input(prepared: Prepared, target: Target, options: VelaOptio
     return replace(build, file=write_model(compiled))
 
 
-def vela_build(prepared: Prepared, compilation: Compilation, target: Target, vela: VelaOptions) -> VelaBuild:
+def vela_build(
+    prepared: Prepared, compilation: Compilation | TosaCompilation, target: Target, vela: VelaOptions
+) -> VelaBuild:
     database, image = compilation.database, compilation.image
     steps = list(database.steps(target))
     if len(image.model.subgraphs) > 1:
@@ -173,7 +179,7 @@ def _overwrites_input(image: Image, extents: tuple[Extent, ...], target: Target)
     return any(sum(extent.start < end and start < extent.end for extent in arena) > 1 for start, end in spans)
 
 
-def _shapes(operator: Operator) -> tuple[Shape, Shape]:
+def main_shapes(operator: Operator) -> tuple[Shape, Shape]:
     feature_maps = [tensor for tensor in operator.inputs if not tensor.is_constant] or operator.inputs
     return (
         feature_maps[0].shape if feature_maps else (),

@@ -3,17 +3,20 @@
 from typing import NamedTuple
 
 from farm.spec.errors import ModelError
+from farm.spec.file_kinds import kind_of
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from farm.spec.verdict import Verdict, VerifyOptions
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.formats.tosa.read import read_tosa
 from workers.pipeline.graph.model import Model
 from workers.pipeline.image import Image
 from workers.pipeline.legalize.draft import Draft, apply_patches
 from workers.pipeline.repair.streams import mend_streams
 from workers.pipeline.vela.regor import RegorError
 from workers.pipeline.vela.trial import Trial
+from workers.pipeline.verify.delegates import verify_against_tosa
 from workers.pipeline.verify.errors import NOT_MODELLED
 from workers.pipeline.verify.verdict import quick_verify, verify
 
@@ -34,6 +37,9 @@ class CheckedFile(NamedTuple):
 def verdict_on(
     image: Image, source: bytes, target: Target, thorough: bool, is_narrowed: bool = False
 ) -> Verdict:
+    if kind_of(source) == "tosa":
+        options = VerifyOptions() if thorough else None
+        return verify_against_tosa(image, [read_tosa(source)], target.accelerator, options)
     if thorough:
         return verify(image, source, VerifyOptions(target.accelerator))
     return quick_verify(image, source, target.accelerator, is_narrowed)

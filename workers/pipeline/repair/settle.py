@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from farm.spec.build import Repair
+from farm.spec.file_kinds import kind_of
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from farm.spec.verdict import Verdict
@@ -21,6 +22,7 @@ from workers.pipeline.legalize.rewriting import Rewriter
 from workers.pipeline.legalize.tidying import tidy
 from workers.pipeline.repair.judge import CheckedFile, Judge
 from workers.pipeline.repair.search import Cure, RepairSearch
+from workers.pipeline.repair.tosa import settle_tosa
 from workers.pipeline.vela.regor import RegorError
 from workers.pipeline.vela.trial import Trial
 
@@ -40,6 +42,9 @@ def settle(
     rewrite: bool = True,
 ) -> Settled:
     """A model that needs no edit reaches Regor byte for byte, and is compiled and checked once."""
+    if kind_of(source) == "tosa":
+        prepared, build, judged = settle_tosa(source, target, vela, thorough)
+        return Settled(prepared, with_mends(build, judged, target), judged.verdict)
     draft = Draft(load_source(source))
     graphs = [replace(graph, operators=list(graph.operators)) for graph in draft.model.subgraphs]
     _edit_source(draft, int_io)

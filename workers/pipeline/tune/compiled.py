@@ -6,16 +6,18 @@ from itertools import groupby
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from farm.spec.build import Placement, Shape
 from farm.spec.errors import ModelError
-from farm.spec.target import Target
+from farm.spec.target import OwnTarget, Target
 from workers.npu.commands import ARENA, CACHE, Kernel, Kind, Storage
 from workers.npu.copies import is_copy
 from workers.npu.emit.ranges import addresses_region
 from workers.npu.errors import NpuError
 from workers.pipeline.formats.images import read_image
-from workers.pipeline.image import Image
+from workers.pipeline.formats.pte.package import ARM_CONFIG, PteContainer
+from workers.pipeline.image import HANDOVER, Image
 from workers.pipeline.ir.lift_commands import CannotLiftError, TensorMap
 from workers.pipeline.ir.unschedule.image import unschedule
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, cpu_note
@@ -53,7 +55,7 @@ def recover(file: bytes, target: Target) -> Recovered:
     """Raises `ModelError` if the file is damaged, or is not for this target."""
     image = read_image(file)
     try:
-        _check_target(image, target)
+        check_target(image, target)
         overwritten = overwritten_inputs(image)
     except NpuError as error:
         raise ModelError(f"The compiled file's command stream cannot be read: {error}.") from None
@@ -73,14 +75,17 @@ def recover(file: bytes, target: Target) -> Recovered:
     return Recovered(original, *_described(lowering, result.extents, target), None)
 
 
-def target_name_of(image: Image) -> str:
-    """The built-in target with the file's accelerator and memory mode. It holds no timings of memories."""
+def own_target(image: Image) -> OwnTarget:
     accelerator = next(iter(image.streams.values())).payload.accelerator.name
     has_cache = any(stream.cache for stream in image.streams.values())
-    return f"{accelerator}+{'dedicated_sram_384kb' if has_cache else 'shared_sram'}"
+    seen = OwnTarget(accelerator, "Dedicated_Sram_384KB" if has_cache else "Shared_Sram")
+    flags = image.container.compile_flags if isinstance(image.container, PteContainer) else {}
+    if flags.get("--config") != ARM_CONFIG or not {"--system-config", "--memory-mode"} <= flags.keys():
+        return seen
+    return replace(seen, sections=(flags["--system-config"], flags["--memory-mode"]))
 
 
-def _check_target(image: Image, target: Target) -> None:
+def check_target(image: Image, target: Target) -> None:
     for stream in image.streams.values():
         if (built_for := stream.payload.accelerator.name) != target.accelerator:
             raise ModelError(
@@ -108,7 +113,8 @@ def _described(file: bytes, extents: Sequence[tuple[int, int]], target: Target) 
     segment = -1
     for subgraph, graph in enumerate(image.model.subgraphs):
         first = len(placements)
-        for on_npu, operators in groupby(graph.operators, image.streams.__contains__):
+        steps = (each for each in graph.operators if each.kind != HANDOVER)
+        for on_npu, operators in groupby(steps, image.streams.__contains__):
             segment += 1
             for operator in operators:
                 if not on_npu:
@@ -119,7 +125,7 @@ def _described(file: bytes, extents: Sequence[tuple[int, int]], target: Target) 
                     continue
                 for kernels in _layers(image.streams[operator].kernels, tensors if extents else None):
                     ends[operator].append((4 * kernels[-1].offset, len(placements)))
-                    where = subgraph, len(placements) - first, _operator_name(kernels[0]), ""
+                    where = subgraph, len(placements) - first, operator_name(kernels[0]), ""
                     placements.append(Placement(*where, "npu", segment=segment))
                     shapes.append(((1, *kernels[0].ifm.shape), (1, *kernels[-1].ofm.shape)))
     notes = (cpu_note(len(image.host_steps)),) if image.host_steps else ()
@@ -151,7 +157,7 @@ def _layers(kernels: list[Kernel], tensors: TensorMap | None) -> list[list[Kerne
     return layers
 
 
-def _operator_name(kernel: Kernel) -> str:
+def operator_name(kernel: Kernel) -> str:
     if is_copy(kernel):
         return "COPY"
     pool = _POOLS.get(kernel.mode) if kernel.kind is Kind.POOL else None

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from farm.spec.build import Bound, Estimator, Layer
 from farm.spec.target import Target
 from workers.npu.cost.kernels import FREE, Cost
-from workers.npu.cost.stream import estimate_streams
+from workers.npu.cost.stream import Estimate, estimate_streams
 from workers.npu.errors import NotModelledError
 from workers.npu.workload import mac_count
 from workers.pipeline.image import Image
@@ -52,10 +52,8 @@ def estimate_vela_build(build: VelaBuild, prepared: Prepared, target: Target) ->
 def estimate_image(
     image: Image, contexts: Sequence[KernelContext], prepared: Prepared, target: Target
 ) -> FileEstimate:
-    """A kernel's cycles run from the end of the one before, so they include any wait for its weights."""
     estimate = estimate_streams([stream.commands for stream in image.streams.values()], system_of(target))
-    ends = [0, *map(round, estimate.kernel_ends[:-1]), estimate.cycles]
-    cycles = [end - start for start, end in pairwise(ends)]
+    cycles = kernel_cycles(estimate)
     by_source = defaultdict(list)
     for number, context in enumerate(contexts):
         by_source[context.source].append(number)
@@ -74,7 +72,7 @@ def estimate_image(
                 macs=sum(mac_count(image.kernels[number]) for number in numbers),
                 cycles=total,
                 sram_bytes=max(contexts[number].sram_bytes for number in numbers),
-                bound=_bound([estimate.kernel_costs[number] for number in numbers], total, target),
+                bound=bound_of([estimate.kernel_costs[number] for number in numbers], total, target),
                 block=(height, width, depth),
                 cascade=contexts[slowest].cascade,
             )
@@ -82,7 +80,13 @@ def estimate_image(
     return FileEstimate(estimate.cycles, estimate.cycles_range, "stream", tuple(layers))
 
 
-def _bound(costs: Sequence[Cost], cycles: int, target: Target) -> Bound:
+def kernel_cycles(estimate: Estimate) -> list[int]:
+    """A kernel's cycles run from the end of the one before, so they include any wait for its weights."""
+    ends = [0, *map(round, estimate.kernel_ends[:-1]), estimate.cycles]
+    return [end - start for start, end in pairwise(ends)]
+
+
+def bound_of(costs: Sequence[Cost], cycles: int, target: Target) -> Bound:
     total = Cost(*map(sum, zip(*costs, strict=True)))
     if total == FREE:
         return "output"  # it is chained to another layer, and runs in that one's output stage

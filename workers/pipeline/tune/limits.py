@@ -47,7 +47,7 @@ def no_fit(
                 f"Of those, {footprint.flash_bytes:,} are constants, which this target keeps in SRAM."
             )
         on_cpu = image.host_steps if target.is_sram(target.arena_port) else []
-        sentences += [_peak(layers, on_cpu), advice]
+        sentences += [_peak(layers, on_cpu), *image.container.remarks(0), advice]
     if _flash_excess(footprint, limits):
         sentences.append(
             f"No build fits in {limits.flash:,} bytes of flash: the smallest needs "

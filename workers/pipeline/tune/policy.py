@@ -206,7 +206,8 @@ class _Contest:
             ours = [each for each in scores if each.scheduled_by == "farm"]
             why = self._why_not_ours or why_vela_won(score, ours, self._budget, self._options.goal)
             self._notes.append(f"Vela's schedule ({score.label}) is kept: {why}.")
-        if self._stages.lowered.original:
-            self._notes.append(NO_SOURCE.reason)
+        if original := self._stages.lowered.original:
+            saved = original.image.footprint(self._target).arena_bytes - facts.footprint.arena_bytes
+            self._notes += [*original.image.container.remarks(saved), NO_SOURCE.reason]
         front = front_of(self._points, scores, self._budget, facts.footprint.flash_bytes)
         return replace(build, facts=replace(facts, notes=(*facts.notes, *self._notes), front=front))

@@ -20,6 +20,16 @@ from workers.pipeline.vela.mending import may_need_repair, repair
 from workers.pipeline.vela.regor import run_regor
 
 
+class TosaCompilation:
+    """The raw format has no CPU operators, so there is nothing to put right."""
+
+    def __init__(self, file: bytes, target: Target, vela: VelaOptions) -> None:
+        self.output = run_regor(file, target, vela)
+        self.database = RegorDatabase(self.output, is_tosa=True)
+        self.file, self.image = self.output.file, read_image(self.output.file)
+        self.repairs: list[str] = []
+
+
 class Compilation:
     def __init__(self, file: bytes, target: Target, vela: VelaOptions, model: Model | None = None) -> None:
         """`model` is `file` as read, if the caller has it."""

@@ -39,10 +39,11 @@ class QueueRow(NamedTuple):
 
 
 class RegorDatabase:
-    def __init__(self, output: RegorOutput) -> None:
+    def __init__(self, output: RegorOutput, is_tosa: bool = False) -> None:
+        """A TOSA graph's operators are numbered as in its file, with those that only give a constant."""
         self._tables = output.tables
-        read = [source for source, key in self._tables["source"] if key != "-1"]
-        self._operators = {source: index for index, source in enumerate(read)}
+        read = [(source, int(key)) for source, key in self._tables["source"] if key != "-1"]
+        self._operators = {source: key if is_tosa else index for index, (source, key) in enumerate(read)}
         self._optimised = self._tables["optimised"]
 
     def passed_through(self) -> set[int]:

@@ -6,6 +6,7 @@
 from dataclasses import dataclass
 
 from farm.spec.errors import ModelError
+from farm.spec.file_kinds import kind_of
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
 from workers.pipeline.vela.native import Rows, compile_model
@@ -35,13 +36,11 @@ class RegorOutput:
 
 
 def run_regor(model: bytes, target: Target, options: VelaOptions) -> RegorOutput:
-    """Compile as the `vela` command would. A damaged model can hang it."""
-    architecture, texts = (
-        "Ethos" + target.family.upper(),
-        (_system_config(target), _compiler_options(target, options)),
-    )
+    """Compile as the `vela` command would, a TOSA graph to the raw format. A damaged model can hang it."""
+    architecture, is_tosa = "Ethos" + target.family.upper(), kind_of(model) == "tosa"
+    texts = _system_config(target), _compiler_options(target, options, "Raw" if is_tosa else "TFLite")
     try:
-        return RegorOutput(*sandboxed(compile_model, architecture, model, *texts, _columns(target)))
+        return RegorOutput(*sandboxed(compile_model, architecture, model, is_tosa, *texts, _columns(target)))
     except CrashError as error:
         raise RegorError(
             f"Vela crashed on this model ({error}). The file may be damaged: export it again."
@@ -102,11 +101,11 @@ def _system_config(target: Target) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _compiler_options(target: Target, options: VelaOptions) -> str:
+def _compiler_options(target: Target, options: VelaOptions, output_format: str) -> str:
     lines = [
         "[compiler]",
         "enable_db=true",
-        "output_format=TFLite",
+        f"output_format={output_format}",
         f"cop_format={options.cop_format}",
         "[scheduler]",
         f"optimize={options.optimise}",

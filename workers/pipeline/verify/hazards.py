@@ -170,6 +170,8 @@ def _stored_outputs(operator: Operator, offsets: dict[Tensor, int]) -> list[Tens
 
 def _stream_hazards(operator: Operator, image: Image, arena: Arena) -> Iterator[str]:
     stream = image.streams[operator]
+    if image.container.isolates_streams:
+        arena.memory.fill(0)
     for tensor in operator.inputs:
         if not tensor.is_constant and tensor not in image.handed_on:
             arena.bytes_of(tensor).fill(DEFINED)

@@ -19,7 +19,7 @@ def image_of(model: Model, file: bytes) -> Image:
 
 
 class TfliteContainer:
-    copies_inputs = False
+    copies_inputs = isolates_streams = False
 
     def __init__(self, model: Model, file: bytes) -> None:
         self.model = model
@@ -64,6 +64,9 @@ class TfliteContainer:
 
     def runtime_bytes(self) -> int:
         return runtime_bytes(self.model)
+
+    def remarks(self, saved: int) -> list[str]:
+        return []
 
     def faults(self) -> list[str]:
         start = _address(self._file)

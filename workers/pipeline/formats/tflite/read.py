@@ -1,15 +1,12 @@
 """From the bytes of a .tflite file to a `Model`. Constants stay views of those bytes."""
 
-import struct
-from collections.abc import Sequence
-from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any
 
 import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 
 from farm.spec.errors import ModelError
-from workers.pipeline.formats.tflite.table import Table
+from workers.pipeline.formats.table import Table, field_names, item, within_bounds
 from workers.pipeline.graph.errors import damaged
 from workers.pipeline.graph.model import (
     ABSENT,
@@ -25,41 +22,33 @@ MAX_SUBGRAPHS = 1_000
 MAX_OPERATORS = 50_000  # in one subgraph
 MAX_TENSORS = 200_000
 
-T = TypeVar("T")
-
-
-def _fields(names: str) -> Any:
-    return IntEnum("Field", names, start=0)
-
 
 def _names(enumeration: type) -> dict[int, str]:
     return {code: name for name, code in vars(enumeration).items() if name.isupper()}
 
 
 # The fields of each table, in the order of TFLite's schema.fbs.
-_MODEL = _fields("version codes subgraphs description buffers metadata_buffer metadata signatures")
-_CODE = _fields("short_code custom_code version code")
-_BUFFER = _fields("data offset size")
-_SUBGRAPH = _fields("tensors inputs outputs operators label")
-_TENSOR = _fields("shape type buffer label quantization is_variable sparsity signature has_rank")
-_QUANTIZATION = _fields("min max scales zero_points details_type details axis")
-_OPERATOR = _fields(
+_MODEL = field_names("version codes subgraphs description buffers metadata_buffer metadata signatures")
+_CODE = field_names("short_code custom_code version code")
+_BUFFER = field_names("data offset size")
+_SUBGRAPH = field_names("tensors inputs outputs operators label")
+_TENSOR = field_names("shape type buffer label quantization is_variable sparsity signature has_rank")
+_QUANTIZATION = field_names("min max scales zero_points details_type details axis")
+_OPERATOR = field_names(
     "code inputs outputs options_type options custom_options custom_format mutating intermediates "
     "large_offset large_size options2_type options2"
 )
-_METADATA = _fields("label buffer")
-_SIGNATURE = _fields("inputs outputs key tag subgraph")
-_TENSOR_MAP = _fields("label tensor")
+_METADATA = field_names("label buffer")
+_SIGNATURE = field_names("inputs outputs key tag subgraph")
+_TENSOR_MAP = field_names("label tensor")
 
 _KINDS = _names(schema.BuiltinOperator)
 _DTYPES = {code: name.lower() for code, name in _names(schema.TensorType).items()}
 
 
 def read_model(file: bytes) -> Model:
-    try:
+    with within_bounds(file):
         return _Reader(file).model()
-    except (struct.error, TypeError, ValueError, OverflowError):
-        raise damaged(f"it refers to data beyond its {len(file):,} bytes") from None
 
 
 class _Reader:
@@ -94,7 +83,7 @@ class _Reader:
         return memoryview(self._file)[offset : offset + size]
 
     def _data(self, index: int) -> memoryview | None:
-        return _item(self._buffers, index, "buffer")
+        return item(self._buffers, index, "buffer")
 
     def _subgraph(self, table: Table) -> Subgraph:
         tensors = [self._tensor(each) for each in _at_most(MAX_TENSORS, table, _SUBGRAPH.tensors, "tensors")]
@@ -128,17 +117,14 @@ class _Reader:
         )
 
     def _operator(self, table: Table, tensors: list[Tensor]) -> Operator:
-        code = _item(self._codes, table.scalar(_OPERATOR.code, "I"), "operator code")
+        code = item(self._codes, table.scalar(_OPERATOR.code, "I"), "operator code")
         number = max(code.scalar(_CODE.short_code, "b"), code.scalar(_CODE.code, "i"))
         if number not in _KINDS:
             raise damaged(f"it uses operator number {number}, which LiteRT does not know")
         kind = _KINDS[number]
         return Operator(
             kind,
-            [
-                ABSENT if i == -1 else _item(tensors, i, "tensor")
-                for i in table.numbers(_OPERATOR.inputs, "i")
-            ],
+            [ABSENT if i == -1 else item(tensors, i, "tensor") for i in table.numbers(_OPERATOR.inputs, "i")],
             _operands(table, _OPERATOR.outputs, tensors),
             self._options(table),
             (code.text(_CODE.custom_code) or "") if kind == "CUSTOM" else None,
@@ -173,14 +159,8 @@ def _at_most(limit: int, table: Table, field: int, what: str) -> list[Table]:
     return table.tables(field)
 
 
-def _item(items: Sequence[T], index: int, what: str) -> T:
-    if not 0 <= index < len(items):
-        raise damaged(f"it refers to {what} {index}, but has {len(items)}")
-    return items[index]
-
-
 def _operands(table: Table, field: int, tensors: list[Tensor]) -> list[Tensor]:
-    return [_item(tensors, index, "tensor") for index in table.numbers(field, "i")]
+    return [item(tensors, index, "tensor") for index in table.numbers(field, "i")]
 
 
 def _quantization(table: Table | None) -> Quantization | None:
@@ -195,11 +175,11 @@ def _quantization(table: Table | None) -> Quantization | None:
 
 def _signature(table: Table, subgraphs: list[Subgraph]) -> Signature:
     index = table.scalar(_SIGNATURE.subgraph, "I")
-    tensors = _item(subgraphs, index, "subgraph").tensors
+    tensors = item(subgraphs, index, "subgraph").tensors
 
     def named(field: int) -> dict[str, Tensor]:
         return {
-            entry.text(_TENSOR_MAP.label) or "": _item(
+            entry.text(_TENSOR_MAP.label) or "": item(
                 tensors, entry.scalar(_TENSOR_MAP.tensor, "I"), "tensor"
             )
             for entry in table.tables(field)

@@ -5,6 +5,7 @@ import math
 from ai_edge_litert import schema_py_generated as schema
 
 from farm.spec.errors import ModelError
+from farm.spec.file_kinds import seems_compiled
 from farm.spec.partition import MAX_MODEL_BYTES
 from workers.pipeline.formats.tflite.compiled import is_npu
 from workers.pipeline.formats.tflite.read import read_model
@@ -16,6 +17,10 @@ MAX_RANK = 8
 MAX_TENSOR_BYTES = 1 << 30
 
 _CONVERT = "Convert it to a .tflite file with full integer quantisation."
+_COMPILED = (
+    "The model is already compiled by Vela. Build the .tflite or .tosa file that it was compiled from, "
+    "reschedule this one with `farm tune`, or check it with `farm verify`."
+)
 _QUANTISE = (
     "An Ethos-U runs only integer models: convert it again with full integer quantisation "
     "(a representative dataset, and int8 or int16 activations)."
@@ -23,7 +28,9 @@ _QUANTISE = (
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch it.",
     b"\x89HDF": f"a Keras (HDF5) model. {_CONVERT}",
-    b"PK\x03\x04": f"a zip archive, such as a Keras or PyTorch model. {_CONVERT}",
+    b"PK\x03\x04": (
+        f"a zip archive, such as a Keras or PyTorch model. {_CONVERT} From PyTorch, export a .pte."
+    ),
     b"\x1f\x8b": "compressed with gzip. Unpack it first.",
     b"<": "a web page or other markup, not a model. Download the raw file instead.",
     b"\x08": f"a protocol buffer, such as an ONNX model or a TensorFlow SavedModel. {_CONVERT}",
@@ -47,7 +54,7 @@ def load_source(file: bytes) -> Model:
     _check_not_compiled(model)
     for subgraph in model.subgraphs:
         for tensor in subgraph.tensors:
-            _check_tensor(tensor)
+            check_tensor(tensor)
         _check_operators(subgraph)
         _check_operands_have_values(subgraph)
     for operator in model.operators():
@@ -84,8 +91,8 @@ def _check_format(file: bytes) -> None:
         raise ModelError(f"The file has {len(file):,} bytes; the size limit is {MAX_MODEL_BYTES >> 20} MiB.")
     if file[4:8] == b"TFL3":
         return
-    if file[4:8] == b"TOSA":
-        raise ModelError("The file is a TOSA graph. Only TFLite models can be built.")
+    if seems_compiled(file):
+        raise ModelError(_COMPILED)
     start = file[:256].removeprefix(b"\xef\xbb\xbf").lstrip()
     for magic, description in _OTHER_FORMATS.items():
         if start.startswith(magic):
@@ -96,10 +103,7 @@ def _check_format(file: bytes) -> None:
 def _check_not_compiled(model: Model) -> None:
     for operator in model.operators():
         if is_npu(operator):
-            raise ModelError(
-                "The model is already compiled by Vela. Build the .tflite file that it was compiled from, "
-                "reschedule this one with `farm tune`, or check it with `farm verify`."
-            )
+            raise ModelError(_COMPILED)
         if operator.custom_code == "edgetpu-custom-op":
             raise ModelError(
                 "The model is compiled for the Edge TPU. "
@@ -107,7 +111,7 @@ def _check_not_compiled(model: Model) -> None:
             )
 
 
-def _check_tensor(tensor: Tensor) -> None:
+def check_tensor(tensor: Tensor) -> None:
     if len(tensor.shape) > MAX_RANK:
         raise ModelError(
             f"Tensor {tensor.name!r} has {len(tensor.shape)} dimensions; the limit is {MAX_RANK}."

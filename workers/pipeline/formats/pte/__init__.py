@@ -1,0 +1,1 @@
+"""ExecuTorch's .pte files, read and rewritten with neither ExecuTorch nor PyTorch."""

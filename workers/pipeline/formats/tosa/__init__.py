@@ -1,0 +1,1 @@
+"""TOSA graphs: what is in one, and the two edits that we make."""
