@@ -1,11 +1,14 @@
 """From streams with any schedule back to a lowering."""
 
 import dataclasses
+from collections import Counter
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from examples.builder import ModelBuilder
+from farm.spec.errors import ModelError
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.targets import builtin_target
 from tests.support.builds import FAMILIES, PERFORMANCE, SIZE, example, lowering, stock
@@ -16,12 +19,13 @@ from workers.npu.commands import Kernel, Storage, Wait
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.ir.unschedule import merge
 from workers.pipeline.ir.unschedule.image import with_commands
-from workers.pipeline.tune.in_process import tune_in_process
+from workers.pipeline.tune.in_process import InProcess, tune_in_process
 from workers.pipeline.tune.lowering import lower
 from workers.pipeline.verify.hazards import overwritten_inputs
 from workers.pipeline.verify.original import verify_against_original
 
 U55 = "ethos-u55-128"
+FLIPS = 40
 
 
 def lifted(file, target=U55):
@@ -121,3 +125,20 @@ def test_each_input_that_the_original_leaves_intact_stays_so():
     assert lifted(file).original.kept_inputs == (0,)
     assert tuned.facts.scheduled_by == "farm"
     assert overwritten_inputs(read_image(tuned.artifact)) == {1}
+
+
+@pytest.mark.parametrize("target", [U55, "ethos-u85-256"])
+def test_a_damaged_stream_is_lifted_or_refused_with_a_reason(target):
+    file, rng = stock("resnet", target, SIZE), np.random.default_rng(0)
+    (stream,) = read_image(file).streams.values()
+    start, outcomes = file.index(bytes(stream.driver_data)), Counter()
+    for _ in range(FLIPS):
+        damaged = bytearray(file)
+        damaged[start + rng.integers(len(stream.driver_data))] ^= 1 << rng.integers(8)
+        try:
+            stages = InProcess(bytes(damaged), builtin_target(target), TuneOptions())
+            stages.check(PERFORMANCE)
+            outcomes["kept" if stages.lowered.refusal else "lifted"] += 1
+        except ModelError:
+            outcomes["refused"] += 1
+    assert outcomes.keys() == {"kept", "lifted", "refused"}

@@ -13,6 +13,7 @@ from workers.npu.weights.order import WeightLayout, Weights
 from workers.npu.weights.scales import Scales
 from workers.npu.workload import SPLIT_DEPTH
 from workers.pipeline.ir.constants import Constants
+from workers.pipeline.ir.lift_commands import CannotLiftError
 from workers.pipeline.ir.unschedule.fragments import Fragment, Location
 from workers.pipeline.ir.unschedule.work import Slice, Work
 
@@ -89,6 +90,8 @@ def unchained(work: Work) -> Iterator[Work]:
             if view and view.storage is Storage.MEMORY:
                 places.append(next(pending))
             elif view and view.storage is Storage.CHAINED:
+                if view.region not in passed:
+                    raise CannotLiftError("a kernel reads a chaining buffer that its chain has not filled")
                 place, written = passed[view.region]
                 places.append(place)
                 views[name] = _laid_like(view, written)

@@ -1,6 +1,7 @@
 """For each byte of memory, the Fragment that was last written to it."""
 
 from collections.abc import Iterator, Mapping
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +12,15 @@ from workers.pipeline.ir.unschedule.fragments import Fragment, Location
 
 Cells = NDArray[np.int32]
 _UNWRITTEN = 0
+_MOST_BYTES = 256 << 20  # each takes four to trace
 
 
 class Writers:
     """A cell holds a mark, which stands for a Fragment and for the offset in it that address 0 would have."""
 
     def __init__(self, sizes: Mapping[int, int]) -> None:
+        if sum(sizes.values()) > _MOST_BYTES:
+            raise CannotLiftError(f"it has more than {_MOST_BYTES >> 20} MiB of memory to trace")
         # A brick is marked whole, though its last lanes may lie past the end.
         self._regions = {region: np.zeros(size + 4 * BRICK, np.int32) for region, size in sizes.items()}
         self._marks: dict[int, Location] = {}
@@ -68,6 +72,8 @@ class Writers:
         try:
             cells = self._regions[region]
             size = cells.itemsize
+            if prod(counts) > cells.size:
+                raise CannotLiftError("one of its operands is larger than its memory")
             return np.ndarray(counts, cells.dtype, cells, address * size, [each * size for each in strides])
         except (KeyError, ValueError, TypeError):
             raise CannotLiftError("it reaches outside its memory") from None
