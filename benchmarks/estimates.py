@@ -27,7 +27,7 @@ from workers.npu.cost.stream import estimate_streams
 from workers.npu.decode import decode
 from workers.npu.payload import unpack_payload
 from workers.pipeline.formats.images import read_image
-from workers.pipeline.tune.system import system_of
+from workers.pipeline.system import system_of
 
 COUNTS = Path(__file__).with_name("published_counts.csv")
 CONFIG = "default_vela.ini"

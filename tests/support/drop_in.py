@@ -4,7 +4,7 @@ from workers.npu.cost.stream import estimate_streams
 from workers.pipeline.execute.device import Device
 from workers.pipeline.execute.samples import TensorSpec, random_sample
 from workers.pipeline.formats.images import read_image
-from workers.pipeline.tune.system import system_of
+from workers.pipeline.system import system_of
 from workers.pipeline.verify.hazards import overwrites_input
 
 

@@ -9,12 +9,12 @@ from workers.pipeline.cascade.blocks import tune_blocks
 from workers.pipeline.cascade.front import search_front
 from workers.pipeline.cascade.options import DEFAULT_SEARCH
 from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.system import system_of
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import farm_candidate
 from workers.pipeline.tune.checks import check_candidate
 from workers.pipeline.tune.lowering import lower, program_of, weight_profiles
 from workers.pipeline.tune.shortlist import orders
-from workers.pipeline.tune.system import system_of
 
 
 class Tuner:

@@ -18,8 +18,8 @@ from workers.npu.cost.kernels import kernel_costs
 from workers.npu.cost.stream import estimate_streams
 from workers.npu.cost.timeline import START_CYCLES
 from workers.pipeline.repair.settle import settle
+from workers.pipeline.system import system_of
 from workers.pipeline.tune.candidates import vela_candidate
-from workers.pipeline.tune.system import system_of
 
 TARGET = builtin_target("ethos-u55-128")
 SYSTEM = system_of(TARGET)

@@ -19,8 +19,8 @@ from workers.npu.registers import U85_REGISTERS
 from workers.npu.workload import Block
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.repair.settle import settle
+from workers.pipeline.system import system_of
 from workers.pipeline.tune.estimate import estimate_vela_build
-from workers.pipeline.tune.system import system_of
 from workers.pipeline.vela.regor import run_regor
 
 TARGET = builtin_target("corstone-320")

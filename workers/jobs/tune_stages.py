@@ -13,11 +13,11 @@ from workers.pipeline.cascade.blocks import BlockRecord, tune_blocks
 from workers.pipeline.cascade.front import Front, Point, joined_fronts, search_front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.weights import WeightProfiles
+from workers.pipeline.system import system_of
 from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, stock_candidate
 from workers.pipeline.tune.checks import Checked, check_candidate
 from workers.pipeline.tune.lowering import Lowered, lower, program_of, weight_profiles
 from workers.pipeline.tune.shortlist import Order
-from workers.pipeline.tune.system import system_of
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from workers.npu.errors import NotModelledError
 from workers.npu.workload import mac_count
 from workers.pipeline.image import Image
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild
-from workers.pipeline.tune.system import system_of
+from workers.pipeline.system import system_of
 
 
 class FileEstimate(NamedTuple):

@@ -23,8 +23,8 @@ from workers.pipeline.ir.program import Program
 from workers.pipeline.ir.transposes import find_transposes, rewrites_for, rewritten
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
 from workers.pipeline.repair.settle import settle
+from workers.pipeline.system import system_of
 from workers.pipeline.tune.compiled import Original, recover
-from workers.pipeline.tune.system import system_of
 from workers.pipeline.vela.options import LOWERING, STOCK_OPTIONS
 
 

@@ -9,7 +9,7 @@ from workers.npu.cost.channels import dma_cycles
 from workers.npu.cost.kernels import kernel_costs
 from workers.pipeline.graph.model import Model
 from workers.pipeline.image import Image
-from workers.pipeline.tune.system import system_of
+from workers.pipeline.system import system_of
 from workers.pipeline.verify.layers import WEIGHTED
 
 
