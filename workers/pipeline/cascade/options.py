@@ -2,7 +2,9 @@
 
 A wrong value costs memory, cycles or search time, and never correctness: each schedule is allocated exactly,
 judged by the cost model and checked. Unless its comment gives a source, a value is a round number that was
-set by hand. `python -m benchmarks.search_options` measures what halving and doubling each one does.
+set by hand. `python -m benchmarks.search_options` measures what halving and doubling each number does. On
+three MLPerf Tiny models for U55-128, that never changed the least memory, or saved over 1.2% of the cycles.
+Halving `bytes_per_step`, `most_budgets` or `budget_crowding` cost 6% to 12% more cycles at a tight budget.
 """
 
 import math
