@@ -8,7 +8,7 @@ from farm.spec.build import Check, Estimator
 from farm.spec.export import FirmwareBuild
 from farm.spec.verdict import Finding
 
-MODEL_FILES = ("model.tflite", "model.pte")
+MODEL_FILES = TFLITE_FILE, PTE_FILE = "model.tflite", "model.pte"
 INPUT_FILE, OUTPUT_FILE = "input-{}.bin", "output-{}.bin"
 REQUEST_FILE, RESULT_FILE = "request.json", "result.json"
 C_PREFIX = "net"  # of the C export's symbols and files

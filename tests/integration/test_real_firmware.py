@@ -1,5 +1,7 @@
 """Builds in Arm's own firmware, with its runtime and driver, on QEMU."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -87,7 +89,7 @@ def test_instructions_are_counted_exactly_and_grow_with_the_work():
 
 
 @pytest.mark.skipif(not (SHARED / "executorch").is_dir(), reason="the samples are not beside the checkout")
-def test_a_pte_runs_in_executorchs_firmware():
+def test_a_pte_runs_in_executorchs_firmware_before_and_after_a_tune(qemu, tmp_path):
     stem = SHARED / "executorch" / "ds_cnn_intio-u55-128"
     reference = np.load(f"{stem}.0.ref.npz")
     request = RunRequest("ethos-u55-128", "Shared_Sram", 22080)
@@ -95,3 +97,14 @@ def test_a_pte_runs_in_executorchs_firmware():
     inference = run_in_qemu(Assignment(model, [reference["input0"].tobytes()], request))
     assert inference.outputs == [reference["output0"].tobytes()]
     assert inference.result.arena_bytes == request.arena_size
+
+    [tuned] = qemu.tune(stem.with_suffix(".pte"), U55, goal="sram", output=tmp_path)
+    [sample] = qemu.run_on_device(tuned.artifact)
+    assert sample.result.status == "ok", sample.result.error
+    assert sample.run.result.arena_bytes == tuned.arena_bytes < request.arena_size
+    smaller = replace(request, arena_size=tuned.arena_bytes)
+    assignment = Assignment(Path(tuned.path).read_bytes(), [reference["input0"].tobytes()], smaller)
+    assert run_in_qemu(assignment).outputs == inference.outputs
+
+    [with_floats] = qemu.tune(stem.with_name("lstm-u55-128.pte"), U55, scheduler="vela", measure=True)
+    assert "QuantizeInputs" in with_floats.error

@@ -12,6 +12,7 @@ from farm.spec import device as protocol
 from farm.spec.device import DeviceRun, RunArgs, RunRequest, RunResult
 from farm.spec.errors import DeviceError
 from farm.spec.export import Exported, FirmwareBuild, IoTensor
+from farm.spec.file_kinds import kind_of
 from farm.spec.target import Target
 from workers.jobs.context import Job
 
@@ -24,7 +25,7 @@ def run(job: Job, args: RunArgs) -> DeviceRun:
     exported = msgspec.msgpack.decode(job.blob(args.exported), type=Exported)
     with tempfile.TemporaryDirectory(prefix="farm-run-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        fill_folder(folder, job.blob(args.subject.build.artifact), args.subject.build, exported)
+        _fill_folder(folder, job.blob(args.subject.build.artifact), args.subject.build, exported)
         job.runner.call(folder)
         try:
             result = _read_result(folder, uses_npu="ethos-u" in exported.operators)
@@ -35,20 +36,21 @@ def run(job: Job, args: RunArgs) -> DeviceRun:
     return job.products.runs[-1]
 
 
-def fill_folder(folder: Path, file: bytes, build: FirmwareBuild, exported: Exported) -> None:
+def _fill_folder(folder: Path, file: bytes, build: FirmwareBuild, exported: Exported) -> None:
     """`exported` has a self-test, whose inputs these are."""
-    sizes = sources.arena_size(build, exported), sources.fast_scratch_size(build)
-    request = RunRequest(
-        build.target.accelerator, _memory_mode(build.target), *sizes, exported.resource_variables
-    )
-    stem = f"{protocol.C_PREFIX}_model"
-    header, source = sources.c_sources(build, exported, file, protocol.C_PREFIX, f"{stem}.h")
     contents = {
-        protocol.MODEL_FILES[0]: file,
-        protocol.REQUEST_FILE: msgspec.json.encode(request),
-        f"{stem}.h": header.encode(),
-        f"{stem}.c": source.encode(),
-    } | {protocol.INPUT_FILE.format(index): each.values or b"" for index, each in enumerate(exported.inputs)}
+        protocol.INPUT_FILE.format(index): each.values or b"" for index, each in enumerate(exported.inputs)
+    }
+    if kind_of(file) == "pte":
+        contents[protocol.PTE_FILE], arena = file, build.arena_bytes
+    else:
+        contents[protocol.TFLITE_FILE], arena = file, sources.arena_size(build, exported)
+        names = f"{protocol.C_PREFIX}_model.h", f"{protocol.C_PREFIX}_model.c"
+        texts = sources.c_sources(build, exported, file, protocol.C_PREFIX, names[0])
+        contents |= zip(names, map(str.encode, texts), strict=True)
+    memories = arena, sources.fast_scratch_size(build), exported.resource_variables
+    request = RunRequest(build.target.accelerator, _memory_mode(build.target), *memories)
+    contents[protocol.REQUEST_FILE] = msgspec.json.encode(request)
     for name, data in contents.items():
         (folder / name).write_bytes(data)
 

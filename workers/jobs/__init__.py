@@ -18,6 +18,7 @@ KINDS = {
     "vela": "workers.jobs.tune_stages:run_vela",
     "check-candidate": "workers.jobs.tune_stages:run_check",
     "measure": "workers.jobs.measure:run",
+    "self-test": "workers.jobs.export:run_self_test",
     "device-run": "workers.devices.job:run",
     "withhold": "workers.jobs.measure:run_withhold",
     "usage": "workers.jobs.usage:run",

@@ -19,7 +19,7 @@ def run(job: Job, args: ModelArgs[BuildOptions]) -> None:
         blob = job.once("build", str, lambda: job.put(msgspec.msgpack.encode(compile_model())))
         job.gather([])  # stores the blob
         built = msgspec.msgpack.decode(job.blob(blob), type=Build)
-        [sample] = FarmBench(job, args.model, args.target).run([built])
+        [sample] = FarmBench(job, args.target).run([built])
         if sample.difference:
             job.report(sample.finding)
     else:

@@ -9,7 +9,7 @@ import msgspec
 from farm.spec.build import Build
 from farm.spec.device import DeviceRun, MeasureOptions, RunArgs, Subject
 from farm.spec.errors import ModelError
-from farm.spec.export import Exported, ExportOptions, FirmwareBuild
+from farm.spec.export import Exported, FirmwareBuild
 from farm.spec.jobs import Call, sha256, target_id
 from farm.spec.request import ModelArgs
 from farm.spec.target import Target
@@ -18,7 +18,7 @@ from workers.jobs.context import Job
 
 
 def run(job: Job, args: ModelArgs[MeasureOptions]) -> DeviceRun:
-    [sample] = run_on_device(job, args.model, [args.options.subject])
+    [sample] = run_on_device(job, [args.options.subject])
     if sample.difference or args.options.clear:
         job.report(sample.finding)
     return sample
@@ -29,12 +29,9 @@ def run_withhold(job: Job, args: tuple[Finding, str]) -> None:
     job.report(args[0])
 
 
-def run_on_device(job: Job, model: str, subjects: Sequence[Subject]) -> list[DeviceRun]:
+def run_on_device(job: Job, subjects: Sequence[Subject]) -> list[DeviceRun]:
     """The job's answer then rests on samples, so the same request runs the device again."""
-    files = [ExportOptions(each.build.artifact, self_test=True) for each in subjects]
-    outcomes = job.gather(
-        [Call("export", ModelArgs(model, subjects[0].build.target, each)) for each in files]
-    )
+    outcomes = job.gather([Call("self-test", each.build.artifact) for each in subjects])
     calls = []
     for subject, outcome in zip(subjects, outcomes, strict=True):
         if outcome.failure and outcome.failure.cause == "model":
@@ -49,8 +46,8 @@ def run_on_device(job: Job, model: str, subjects: Sequence[Subject]) -> list[Dev
 class FarmBench:
     """The store and the devices, as a tune's policy sees them."""
 
-    def __init__(self, job: Job, model: str, target: Target) -> None:
-        self._job, self._model, self._target = job, model, target
+    def __init__(self, job: Job, target: Target) -> None:
+        self._job, self._target = job, target
 
     def refusal(self, file: bytes) -> str | None:
         """As it was when the tune first asked, so that a replay makes the same calls."""
@@ -60,7 +57,7 @@ class FarmBench:
         return reason or None
 
     def run(self, builds: Sequence[Build]) -> list[DeviceRun]:
-        return run_on_device(self._job, self._model, [self._subject(build) for build in builds])
+        return run_on_device(self._job, [self._subject(build) for build in builds])
 
     def withhold(self, runs: Sequence[DeviceRun]) -> None:
         calls = [Call("withhold", (each.finding, _occasion(self._job))) for each in runs]

@@ -38,7 +38,7 @@ def run(job: Job, args: ModelArgs[TuneOptions]) -> TuneSummary:
         started.append(_SubJobs(job, args, repair_under))
         return started[-1]
 
-    bench = FarmBench(job, args.model, args.target)
+    bench = FarmBench(job, args.target)
     job.keep(tune(stages_of, args.target, args.options, bench), args.model, args.target)
     return started[0].summary
 

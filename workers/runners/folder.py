@@ -19,6 +19,7 @@ from farm.spec.device import (
     RunResult,
 )
 from farm.spec.errors import DeviceError, FarmError
+from farm.spec.file_kinds import kind_of
 
 folder_argument = click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 
@@ -30,7 +31,7 @@ class Assignment(NamedTuple):
 
     @property
     def is_pte(self) -> bool:
-        return self.model[4:6] == b"ET"
+        return kind_of(self.model) == "pte"
 
 
 class Inference(NamedTuple):

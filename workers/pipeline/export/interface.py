@@ -5,6 +5,7 @@ from farm.spec.export import Exported, IoTensor
 from workers.npu.memory import Array
 from workers.pipeline.execute.samples import TensorSpec
 from workers.pipeline.export.self_test import make_self_test
+from workers.pipeline.formats.pte.package import PteContainer
 from workers.pipeline.formats.tflite.package import TfliteContainer
 from workers.pipeline.formats.tflite.reserve import resource_sizes
 from workers.pipeline.graph.model import Tensor
@@ -27,6 +28,19 @@ def refuse_if_not_for_micro(image: Image) -> None:
             "The Ethos-U core driver refuses a COP2 payload, so this build has no C export. "
             "Build without --cop-format COP2."
         )
+
+
+def refuse_if_not_for_runner(image: Image) -> None:
+    """A runner takes the whole model's inputs, and the simulator must know what they give."""
+    if not isinstance(image.container, PteContainer):
+        refuse_if_not_for_micro(image)
+    elif image.host_steps:
+        raise ModelError(
+            "The simulator does not run ExecuTorch's CPU operators, so the whole .pte must be one delegate. "
+            "If its inputs or outputs are floats, export it with QuantizeInputs and QuantizeOutputs."
+        )
+    elif len(image.model.main.inputs) > 1 or len(image.model.main.outputs) > 1:
+        raise ModelError("A .pte must have one input and one output, since its delegate may reorder several.")
 
 
 def describe(image: Image, self_test: bool) -> Exported:
