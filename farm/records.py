@@ -151,6 +151,7 @@ class Detail(Struct, frozen=True):
     layers: tuple[Layer, ...]
     repairs: tuple[Repair, ...] = ()
     against_vela: Rival | None = None
+    source_kind: FileKind = "tflite"
 
 
 class Yardsticks(Struct, frozen=True):
@@ -158,7 +159,6 @@ class Yardsticks(Struct, frozen=True):
 
     core_clock: float
     against_vela: Rival | None
-    source_kind: FileKind = "tflite"
 
 
 class Highlights(Struct, frozen=True):
