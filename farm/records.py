@@ -6,7 +6,6 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from farm.spec.build import Checks, Estimator, FrontPoint, Layer, Placement, Repair, Rival, Scheduler
-from farm.spec.build import Checks, Estimator, FrontPoint, Layer, Placement, Scheduler
 from farm.spec.file_kinds import FileKind
 from farm.spec.jobs import Cause
 from farm.spec.target import Target

@@ -7,6 +7,7 @@ from farm.spec.usage import PortUsage, Usage
 from workers.npu.commands import CONSTANTS, INTERNAL, Dma, Storage
 from workers.npu.cost.channels import dma_cycles
 from workers.npu.cost.kernels import kernel_costs
+from workers.pipeline.formats.tosa.read import CONVOLUTIONS
 from workers.pipeline.graph.model import Model
 from workers.pipeline.image import Image
 from workers.pipeline.system import system_of
@@ -55,5 +56,6 @@ def usage_of(image: Image, model: Model, target: Target) -> Usage:
 
 
 def _weight_bytes(source: Model) -> int:
-    weights = {tensor for each in source.operators() if each.kind in WEIGHTED for tensor in each.inputs[1:2]}
+    kinds = {*WEIGHTED, *CONVOLUTIONS}
+    weights = {tensor for each in source.operators() if each.kind in kinds for tensor in each.inputs[1:2]}
     return sum(tensor.nbytes for tensor in weights if tensor.is_constant)
