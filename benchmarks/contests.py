@@ -41,6 +41,7 @@ class Session(InProcess):
     def __init__(self, model: Path, target: Target, folder: Path | None = None) -> None:
         source = model.read_bytes()
         super().__init__(source, target, TuneOptions())
+        self._model, self._folder = model, folder
         self._checked: dict[Entry, Checked] = {}
         key = hashlib.sha256(_toolchain() + source + msgspec.json.encode(target)).hexdigest()
         self._path = folder and folder / f"{model.stem}-{key[:16]}.json"
@@ -94,6 +95,21 @@ class Session(InProcess):
             tuned = tune(self._stages, self._target, options).facts
             figures = (each.cycles if sram else budget.memory(each.footprint) for each in (vela, tuned, ours))
             yield Outcome(title, vela, tuned, tuple(figures))
+
+    def with_resident_weights(self, all_in_sram: Target) -> Outcome:
+        """In the arena of Vela's default build and half its flash. `all_in_sram` is Sram_Only."""
+        default = self.scores(STOCK_OPTIONS)[0].footprint
+        limits = Limits(default.arena_bytes + default.flash_bytes // 2, reserve=0)
+        options = TuneOptions(limits, resident_weights=True)
+        rivals = []
+        for session in (self, Session(self._model, all_in_sram, self._folder)):
+            footprint = session.scores(STOCK_OPTIONS)[0].footprint
+            entries = [*STOCK_OPTIONS, *vela_options(session._budget(options), footprint, thorough=True)]
+            rivals += session.scores([*filter(None, [session.best(entries, options)])])
+        vela = min(rivals, key=lambda score: score.cycles)
+        tuned = tune(self._stages, self._target, options).facts
+        title = "Cycles with resident weights, in Vela's default arena and half its flash"
+        return Outcome(title, vela, tuned, (vela.cycles, tuned.cycles, tuned.cycles))
 
     def _stages(self, repair_under: VelaOptions | None) -> InProcess:
         return InProcess(self._source, self._target, TuneOptions(), repair_under) if repair_under else self

@@ -1,6 +1,7 @@
 """Tuned builds beside stock Vela's. Both are judged by the stream cost model, so all cycles are estimates.
 
     python -m benchmarks.tuning compare ZOO/models [--target NAME]... [--every-model] [--cache FOLDER]
+                                        [--resident-weights]
     python -m benchmarks.tuning survey FOLDER... [--target NAME]...
     python -m benchmarks.tuning timing MODEL.tflite...
 
@@ -50,13 +51,22 @@ def _target(name: str) -> Target:
 @click.option(
     "--cache", type=click.Path(exists=True, file_okay=False, path_type=Path), help="For Vela's scores."
 )
+@click.option("--resident-weights", is_flag=True, help="Vela may then use Sram_Only. For built-in targets.")
 @_jobs
-def compare(folder: Path, names: Sequence[str], every_model: bool, cache: Path | None, jobs: int) -> None:
+def compare(
+    folder: Path,
+    names: Sequence[str],
+    every_model: bool,
+    cache: Path | None,
+    resident_weights: bool,
+    jobs: int,
+) -> None:
     listed = not every_model and (folder.parent / "models.csv").exists()
     models = zoo_models(folder, tuning_set="yes") if listed else sorted(folder.glob("*.tflite"))
     for name in names:
         with ProcessPoolExecutor(jobs) as pool:
-            outcomes = list(pool.map(partial(_outcomes, _target(name), cache), models))
+            contests = partial(_resident, name) if resident_weights else partial(_outcomes, _target(name))
+            outcomes = list(pool.map(partial(contests, cache), models))
         for column in zip(*outcomes, strict=True):
             click.echo(f"\n{column[0].title}, on {name}")
             click.echo(
@@ -73,6 +83,10 @@ def compare(folder: Path, names: Sequence[str], every_model: bool, cache: Path |
 
 def _outcomes(target: Target, cache: Path | None, model: Path) -> list[Outcome]:
     return list(Session(model, target, cache).outcomes())
+
+
+def _resident(name: str, cache: Path | None, model: Path) -> list[Outcome]:
+    return [Session(model, _target(name), cache).with_resident_weights(_target(f"{name}+Sram_Only"))]
 
 
 def _row(model: Path, outcome: Outcome) -> str:

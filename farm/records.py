@@ -44,6 +44,7 @@ class Result(Struct, frozen=True, kw_only=True):
     artifact: str | None = None
     path: str | None = None
     cycles: int | None = None
+    first_cycles: int | None = None
     cycles_by: Estimator | None = None
     board_cycles: int | None = None
     fvp_cycles: int | None = None
@@ -52,6 +53,8 @@ class Result(Struct, frozen=True, kw_only=True):
     sram_bytes: int | None = None
     flash_bytes: int | None = None
     reserve_bytes: int | None = None
+    resident_bytes: int | None = None
+    shared_sram_bytes: int | None = None
     npu_ops: int | None = None
     cpu_ops: int | None = None
     scheduled_by: Scheduler | None = None
@@ -95,6 +98,9 @@ class Entry(Struct, frozen=True, gc=False):
     npu_ops: int | None
     cpu_ops: int | None
     scheduled_by: Scheduler | None
+    first_cycles: int | None = None
+    resident_bytes: int | None = None
+    shared_sram_bytes: int | None = None
 
     @property
     def short_id(self) -> str:

@@ -57,6 +57,7 @@ class Building(Session):
         goal: Goal = "cycles",
         scheduler: Literal["any", "vela"] = "any",
         keep_input: bool = False,
+        resident_weights: bool = False,
         int_io: bool = False,
         verify: bool = False,
         measure: bool = False,
@@ -66,7 +67,14 @@ class Building(Session):
     ) -> list[Result]:
         """Search for the best build of each model for each target. A compiled file needs no target."""
         options = TuneOptions(
-            _limits(sram, flash, reserve), goal, scheduler, keep_input, int_io, verify, measure=measure
+            _limits(sram, flash, reserve),
+            goal,
+            scheduler,
+            keep_input,
+            int_io,
+            verify,
+            measure=measure,
+            resident_weights=resident_weights,
         )
         if targets:
             requests = _requests(models, targets, options, memory_mode)

@@ -101,6 +101,11 @@ def build(farm: "Farm", models: tuple[Path, ...], format: Format, **request: Any
     help="With vela, choose only among streams that Arm's compiler emitted.",
 )
 @click.option("--keep-input", is_flag=True, help="Leave the input buffer intact.")
+@click.option(
+    "--resident-weights",
+    is_flag=True,
+    help="Keep weights in spare SRAM. The firmware must leave the arena alone between inferences.",
+)
 @with_farm(runs_jobs=True)
 def tune(farm: "Farm", models: tuple[Path, ...], format: Format, **request: Any) -> None:
     """Search for the best build of each model for each target.

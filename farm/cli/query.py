@@ -135,6 +135,8 @@ def _figures(detail: Detail) -> list[tuple[str, str]]:
         *(("vs Vela", line) for line in (standing.sentences(entry, rival) if rival else ())),
         ("SRAM", f"{entry.sram_bytes:,} bytes, plus a reserve of {entry.reserve_bytes:,}"),
         ("arena", f"{entry.arena_bytes:,} bytes, and {entry.fast_scratch_bytes:,} of fast scratch"),
+        ("resident", wording.resident(entry)),
+        ("shared", wording.shared(entry)),
         ("flash", f"{entry.flash_bytes:,} bytes"),
         ("input", "overwritten as it runs" if detail.input_overwritten else "left intact"),
         (

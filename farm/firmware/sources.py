@@ -34,6 +34,8 @@ def warnings(build: FirmwareBuild, exported: Exported) -> tuple[str, ...]:
     ]
     if settings := [f"{route.setting}={route.value}" for route in _routes(build) if route.default_is_wrong]:
         notes.append(f"The Ethos-U driver's default ports do not suit this build: set {', '.join(settings)}.")
+    if exported.resident_bytes:
+        notes.append("Weights stay in the arena: the firmware must leave it alone between inferences.")
     notes += [
         f"The self-test lets output {index} be off by {tensor.tolerance:.3g}, for the CPU's rounding."
         for index, tensor in enumerate(exported.outputs)

@@ -40,6 +40,19 @@ def measured_against_estimate(entry: Entry) -> str:
     return measured(entry) and f"{measured(entry)}; {estimate_error(entry)}"
 
 
+def resident(entry: Entry) -> str:
+    if not entry.resident_bytes:
+        return ""
+    return (
+        f"{entry.resident_bytes:,} bytes of weights; the first inference takes {entry.first_cycles:,} cycles"
+    )
+
+
+def shared(entry: Entry) -> str:
+    size = entry.shared_sram_bytes
+    return "" if size is None else f"{size:,} bytes of SRAM for all the models that take turns"
+
+
 def why(placed: Placement) -> str:
     sentences = filter(None, (placed.reason or placed.rule, placed.advice))
     return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences)

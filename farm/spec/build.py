@@ -27,6 +27,7 @@ class Footprint(Struct, frozen=True):
     fast_scratch_bytes: int
     sram_bytes: int
     flash_bytes: int
+    resident_bytes: int = 0  # of the arena: weights that stay between inferences
 
 
 class Placement(Struct, frozen=True):
@@ -118,6 +119,12 @@ class BuildFacts(Placed, frozen=True):
     front: tuple[FrontPoint, ...] = ()
     repairs: tuple[Repair, ...] = ()  # `notes` says why each was made, and what they cost
     against_vela: Rival | None = None
+    loading_cycles: int = 0  # which the first inference takes beyond `cycles`
+    shared_sram_bytes: int | None = None  # of all the models that it takes turns with, and their reserves
+
+    @property
+    def first_cycles(self) -> int:
+        return self.cycles + self.loading_cycles
 
 
 class Build(Struct, frozen=True):

@@ -50,3 +50,5 @@ class Exported(Struct, frozen=True):
     resource_variables: int
     needs_full_plan: bool  # the runtime must honour the planned places of variables and of later subgraphs
     raw: str | None = None  # a blob in Vela's .npz format
+    resident_bytes: int = 0
+    unplanned_bytes: int = 0  # of the tensors that the runtime places by itself

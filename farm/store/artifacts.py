@@ -34,6 +34,7 @@ def put_artifact(db: Connection, job: int, toolchain: str, kept: KeptBuild) -> N
         "toolchain": toolchain,
         "npu_ops": facts.npu_ops,
         "cpu_ops": facts.cpu_ops,
+        "first_cycles": facts.first_cycles,
         "checked": True,
     }
     artifact = db.scalar(insert(artifacts).returning(artifacts.c.id), row)

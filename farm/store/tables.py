@@ -23,7 +23,7 @@ from farm.spec.build import Checks, FrontPoint, Placement, Repair, Rival, Shape
 from farm.spec.target import Target
 from farm.store.columns import EncodedJson, Id, Json, Now, UserText
 
-REVISION = "0005"
+REVISION = "0006"
 
 metadata = MetaData(
     naming_convention={
@@ -243,6 +243,9 @@ artifacts = Table(
     required("checked", Boolean, server_default=false()),  # if not, it is checked before it is exported
     required("repairs", Json(tuple[Repair, ...]), server_default="[]"),
     Column("against_vela", Json(Rival)),
+    required("first_cycles", BigInteger, server_default="0"),
+    required("resident_bytes", BigInteger, server_default="0"),
+    Column("shared_sram_bytes", BigInteger),  # null unless it was tuned together with other models
 )
 
 # Every check that a file has failed. They outlive artifacts, since the same bytes may be built again.

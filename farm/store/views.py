@@ -23,7 +23,7 @@ def _requests(status: str, error: str, joins: str) -> str:
             r.model_sha256, r.target_id, j.toolchain, a.sha256 AS artifact, a.id AS build_id,
             a.cycles, a.cycles_by, {", ".join(map(_latest_measurement, SOURCES))},
             a.sram_bytes, a.arena_bytes, a.fast_scratch_bytes, a.flash_bytes, a.reserve_bytes,
-            a.npu_ops, a.cpu_ops, a.scheduled_by
+            a.npu_ops, a.cpu_ops, a.scheduled_by, a.first_cycles, a.resident_bytes, a.shared_sram_bytes
         FROM requests r
         JOIN batches b ON b.id = r.batch_id
         JOIN jobs j ON j.id = r.job_id

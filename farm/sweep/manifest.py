@@ -42,10 +42,17 @@ class _Settings(Struct, frozen=True, kw_only=True):
     goal: Goal | None = None
     scheduler: Literal["any", "vela"] | None = None
     keep_input: bool | None = None
+    resident_weights: bool | None = None
     optimise: Literal["Performance", "Size"] | None = None
 
 
-_ONLY_IN_MODE = {"goal": "tune", "scheduler": "tune", "keep_input": "tune", "optimise": "build"}
+_ONLY_IN_MODE = {
+    "goal": "tune",
+    "scheduler": "tune",
+    "keep_input": "tune",
+    "resident_weights": "tune",
+    "optimise": "build",
+}
 
 
 class _Document(_Settings, frozen=True, kw_only=True):
@@ -225,6 +232,7 @@ def _options(settings: _Settings) -> BuildOptions | TuneOptions:
         goal=settings.goal or "cycles",
         scheduler=settings.scheduler or "any",
         keep_input=bool(settings.keep_input),
+        resident_weights=bool(settings.resident_weights),
         int_io=int_io,
         verify=verify,
         measure=measure,

@@ -17,6 +17,7 @@ class _InterfaceOptions(Struct, frozen=True):
 
     int_io: bool = False
     keep_input: bool = False
+    resident_weights: bool = False
     vela: VelaOptions = VelaOptions()
 
 
@@ -26,12 +27,13 @@ def stand_ins(entries: Iterable[Entry], latest: Iterable[Entry]) -> list[Entry]:
     They are of the same version of the model, for the same hardware, and have the same interface. So if that
     version failed, an older one does not stand in.
     """
-    keeps_input = {_interface(entry): _options(entry.options).keep_input for entry in latest}
+    asked = {_interface(entry): _options(entry.options) for entry in latest}
     return [
         entry
         for entry in entries
-        if (must_keep := keeps_input.get(_interface(entry))) is not None
-        and (not must_keep or _options(entry.options).keep_input)
+        if (wanted := asked.get(_interface(entry))) is not None
+        and (not wanted.keep_input or _options(entry.options).keep_input)
+        and (wanted.resident_weights or not entry.resident_bytes)
     ]
 
 

@@ -32,6 +32,12 @@ def accumulators(depths=(8,)):
     return write_model(model)
 
 
+def ends_on_cpu():
+    """Two convolutions, and then a float result that the CPU makes."""
+    net = ModelBuilder()
+    return net.build(net.dequantize(net.conv(net.conv(net.input((1, 8, 8, 16)), 32, kernel=3), 16)))
+
+
 def counted_loop():
     """Applies a convolution three times, in a WHILE."""
     net = ModelBuilder()

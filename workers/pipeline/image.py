@@ -3,14 +3,18 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from farm.spec.build import Footprint
 from farm.spec.target import Target
 from workers.npu.commands import Command, Kernel
 from workers.npu.decode import decode
 from workers.npu.payload import Payload, unpack_payload
-from workers.pipeline.graph.model import Model, Operator, Tensor
+from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
+
+# The names of the subgraphs that we add, each of one stream that runs once.
+LOADER = "npu-farm loader"  # of resident weights
+KEEPER = "npu-farm keeper"  # does nothing, but keeps the runtime out of its scratch
 
 # A host step in which the runtime copies a stream's outputs out of the arena, or the next one's inputs in.
 HANDOVER = "HANDOVER"
@@ -67,6 +71,17 @@ class Container(Protocol):
         """The same file, with the streams and the offsets of an Image made from the one that it gave."""
 
 
+@runtime_checkable
+class KeepingContainer(Protocol):
+    """A Container whose runtime can leave a part of the arena alone, from one inference to the next."""
+
+    def kept_bytes(self) -> int:
+        """How much of the arena, from its start, its runtime never takes for a kernel's own use."""
+
+    def write_keeping(self, image: "Image", idle: Stream, loader: Stream | None) -> bytes:
+        """As `write`, with the scratch of `idle` among the `kept_bytes`, and a loader of resident weights."""
+
+
 @dataclass(frozen=True, eq=False)
 class Image:
     """It is shared, so nothing in it may be edited."""
@@ -85,6 +100,26 @@ class Image:
         """Where each stream's kernels start in `kernels`."""
         starts = accumulate((len(stream.kernels) for stream in self.streams.values()), initial=0)
         return dict(zip(self.streams, starts, strict=False))
+
+    @property
+    def loader(self) -> Subgraph | None:
+        return next((each for each in self.model.subgraphs[1:] if each.name == LOADER), None)
+
+    @property
+    def resident(self) -> Tensor | None:
+        """The weights that stay in the arena between inferences."""
+        operators = self.loader.operators if self.loader else []
+        return next((tensor for each in operators if each in self.streams for tensor in each.outputs), None)
+
+    @property
+    def first_time_streams(self) -> list[Stream]:
+        """Those of the loader and the keeper."""
+        graphs = (each for each in self.model.subgraphs[1:] if each.name in (LOADER, KEEPER))
+        return [self.streams[each] for graph in graphs for each in graph.operators if each in self.streams]
+
+    @property
+    def unplanned_bytes(self) -> int:
+        return sum(each.nbytes for each in self.arena_tensors if each not in self.offsets)
 
     @property
     def host_steps(self) -> list[Operator]:
@@ -133,8 +168,9 @@ class Image:
     def footprint(self, target: Target) -> Footprint:
         tensors, offsets = self.arena_tensors, self.offsets
         planned = max((offsets[each] + each.nbytes for each in tensors if each in offsets), default=0)
-        arena = planned + sum(each.nbytes for each in tensors if each not in offsets)
+        arena = planned + self.unplanned_bytes
         cache = max((stream.cache.nbytes for stream in self.streams.values() if stream.cache), default=0)
         flash = self.container.flash_bytes
         sizes = ((target.arena_port, arena), (target.cache_port, cache), (target.const_port, flash))
-        return Footprint(arena, cache, sum(size for port, size in sizes if target.is_sram(port)), flash)
+        sram = sum(size for port, size in sizes if target.is_sram(port))
+        return Footprint(arena, cache, sram, flash, self.resident.nbytes if self.resident else 0)

@@ -31,6 +31,16 @@
 #define {{ P }}_FAST_SCRATCH_SIZE {{ fast_scratch_size }}u
 /* If 1, an inference destroys its input: fill it again before each one. */
 #define {{ P }}_INPUT_OVERWRITTEN {{ build.input_overwritten | int }}
+{% if exported.resident_bytes %}
+/* The first inference loads weights into the arena, and every later one counts on them. From then on:
+ * - do not lend the arena to anything else, such as a camera, or a model that was not tuned together with this one;
+ * - do not allocate another model in it, clear it, or let it lose power.
+ * After any of those, build the interpreter again, as the runner's reset() does. The interpreter's own Reset()
+ * leaves the weights alone, and does not load them again. Nothing detects their loss: the outputs are just wrong. */
+{% else %}
+/* The bytes of weights that stay in the arena between inferences. */
+{% endif %}
+#define {{ P }}_RESIDENT_SIZE {{ exported.resident_bytes }}u
 
 {% for side, tensors in (("INPUT", exported.inputs), ("OUTPUT", exported.outputs)) %}
 #define {{ P }}_{{ side }}_COUNT {{ tensors | length }}u

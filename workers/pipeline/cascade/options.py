@@ -142,6 +142,13 @@ class SearchOptions(Struct, frozen=True):
     # The least gain in cycles for which a larger point is preferred: well inside the cost model's error.
     worth_more_memory: float = 1.005
 
+    # Resident weights.
+
+    # The shares of the spare memory that are tried for prefetching, in turn until one loses. The rest stays.
+    prefetch_shares: tuple[float, ...] = (0, 0.08, 0.2, 0.45, 0.8)
+    resident_rounds: int = 3  # of picking by stall, each of which plays the schedule again
+    resident_finalists: int = 3  # proposals that are spelt out again for the weights that they keep
+
     @property
     def tallest_stripe(self) -> int:
         return max(config.rows for config in self.stripe_configs)

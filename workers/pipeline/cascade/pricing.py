@@ -1,11 +1,13 @@
 """What a Part costs at each stripe height and placement of its weights, with the best block of its record."""
 
+from collections.abc import Collection
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from workers.npu.accelerators import Shape
-from workers.npu.commands import CONSTANTS
+from workers.npu.commands import CONSTANTS, Span
 from workers.npu.cost.channels import dma_cycles
 from workers.npu.cost.kernels import Cost, Site, Streams
 from workers.npu.cost.system import System
@@ -99,11 +101,18 @@ class Pricer:
             part.number: part for part in program.parts()
         }  # a chain takes its first one's blocks
         self._shared = shared_streams(program)
+        self._resident: Collection[tuple[Span, ...]] = ()
         self._layers: dict[Part, int] = {}
         self._numbers: dict[tuple[object, ...], int] = {}
         self._prices: dict[tuple[int, Sites], Prices] = {}
         self._slice_bytes: dict[tuple[Part, int], list[int]] = {}
         self.step_costs: dict[tuple[object, ...], Cost] = {}  # proposals share most of their steps
+
+    def with_resident(self, streams: Collection[tuple[Span, ...]]) -> "Pricer":
+        """A pricer for which those weights are always in fast memory."""
+        other = copy(self)
+        other._resident, other._layers = streams, {}
+        return other
 
     def prices(self, part: Part, storage: list[TensorStorage]) -> Prices:
         sites = sites_of(part, storage, self.program, self.system)
@@ -116,7 +125,7 @@ class Pricer:
                 tuple(self.slice_depths(part)),
             )
             self._layers[part] = self._numbers.setdefault(
-                (*key, part.streams in self._shared), len(self._numbers)
+                (*key, part.streams in self._shared, part.streams in self._resident), len(self._numbers)
             )
         placed = self._layers[part], sites
         if placed not in self._prices:
@@ -124,7 +133,9 @@ class Pricer:
         return self._prices[placed]
 
     def can_buffer(self, part: Part) -> bool:
-        return self.system.buffers_weights and bool(part.kernel.weights)
+        return (
+            self.system.buffers_weights and bool(part.kernel.weights) and part.streams not in self._resident
+        )
 
     def slice_depths(self, part: Part) -> list[int]:
         if part.number not in self._profiles:
@@ -165,6 +176,7 @@ class Pricer:
             *np.array(self._records[signature_of(self._unchained[part.number].kernels, self.system)]).T
         )
 
+        buffered = buffered | (part.streams in self._resident)
         port = np.where(
             buffered, self.system.port_of(self.system.fast_region), self.system.port_of(CONSTANTS)
         )

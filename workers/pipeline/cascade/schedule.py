@@ -1,11 +1,12 @@
 """A Schedule: the quickest of some proposals, with its real weights and every DMA placed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import accumulate, product
 from typing import NamedTuple
 
 from workers.npu.commands import ARENA, Dma, Kernel
+from workers.npu.rounding import round_up
 from workers.npu.weights.codec import WeightReader
 from workers.pipeline.cascade.memory.memory_map import MemoryMap, buffers_of
 from workers.pipeline.cascade.pricing import Pricer
@@ -14,6 +15,7 @@ from workers.pipeline.cascade.steps import Step, steps_of
 from workers.pipeline.cascade.transfers.playback import TransferPlanner, Transfers
 from workers.pipeline.cascade.weights import EncodedWeights, WeightEncoder, WeightSlice
 from workers.pipeline.ir.box import Box
+from workers.pipeline.ir.buffers import ALIGNMENT
 from workers.pipeline.ir.parts import Barrier, Copy, Part
 from workers.pipeline.ir.program import Program
 
@@ -40,6 +42,11 @@ class Schedule:
     region_sizes: dict[int, int]
     fast_region: int
     fast_bytes: list[int]  # in use at each step
+    resident: dict[WeightSlice, int]  # the addresses of the weights that stay, end to end atop the arena
+
+    @property
+    def resident_weights(self) -> bytes:
+        return b"".join(self.weights[each].data for each in self.resident)
 
     def origins(self) -> Iterator[KernelOrigin]:
         """Where each kernel comes from, in running order."""
@@ -49,33 +56,49 @@ class Schedule:
                     yield KernelOrigin(each.number, step.box, each.source, fast_bytes, step.cascade)
 
 
+class SliceEncodings(dict[WeightSlice, EncodedWeights]):
+    """Each slice is encoded when its size is first asked for."""
+
+    def __init__(self, program: Program) -> None:
+        self._encoder = WeightEncoder(program, WeightReader(program.accelerator))
+
+    def size(self, part: Part, weights: WeightSlice) -> int:
+        if weights not in self:
+            self[weights] = self._encoder.encode(part, weights)
+        return len(self[weights].data)
+
+
+def planner_of(
+    proposal: Proposal, size_of: Callable[[Part, WeightSlice], int], pricer: Pricer
+) -> TransferPlanner:
+    sequence = steps_of(proposal.outline, pricer)
+    memory = MemoryMap(buffers_of(sequence, pricer.program, pricer.system), proposal.addresses)
+    return TransferPlanner(sequence, memory, size_of, pricer)
+
+
 def quickest_schedule(proposals: Sequence[Proposal], capacities: Sequence[int], pricer: Pricer) -> Schedule:
     """Each proposal is tried with weights prefetched into fast memory of each of those sizes."""
-    program, fast_region = pricer.program, pricer.system.fast_region
-    encoded: dict[WeightSlice, EncodedWeights] = {}
-    encoder = WeightEncoder(program, WeightReader(program.accelerator))
-
-    def encoded_size(part: Part, weights: WeightSlice) -> int:
-        if weights not in encoded:
-            encoded[weights] = encoder.encode(part, weights)
-        return len(encoded[weights].data)
-
-    def planner_of(proposal: Proposal) -> TransferPlanner:
-        sequence = steps_of(proposal.outline, pricer)
-        memory = MemoryMap(buffers_of(sequence, program, pricer.system), proposal.addresses)
-        return TransferPlanner(sequence, memory, encoded_size, pricer)
-
+    encoded = SliceEncodings(pricer.program)
     attempts = (
         (planner, planner.plan(capacity, from_top))
-        for planner in map(planner_of, proposals)
+        for planner in (planner_of(each, encoded.size, pricer) for each in proposals)
         for capacity, from_top in product(capacities, (False, True))
     )
     planner, transfers = min(attempts, key=lambda each: (each[1].cycles, each[1].fast_bytes))
+    return schedule_of(planner, transfers, encoded, pricer.program)
 
+
+def schedule_of(
+    planner: TransferPlanner, transfers: Transfers, encoded: SliceEncodings, program: Program
+) -> Schedule:
+    fast_region = planner.system.fast_region
     steps, memory = planner.sequence.steps, planner.memory
     in_use = memory.tensor_bytes(fast_region, len(steps))
     for load in transfers.weight_loads():
         in_use[max(load.free_from, 0) : load.steps[-1] + 1] += load.size
+    resident = [each for each in planner.sizes if each in transfers.resident]
+    start = round_up(transfers.fast_bytes, ALIGNMENT) if resident else transfers.fast_bytes
+    *places, end = accumulate(map(planner.sizes.__getitem__, resident), initial=start)
     return Schedule(
         program,
         steps,
@@ -84,7 +107,8 @@ def quickest_schedule(proposals: Sequence[Proposal], capacities: Sequence[int], 
         transfers,
         {weights: encoded[weights] for weights in planner.sizes},
         memory.tensor_addresses,
-        {ARENA: memory.sizes[ARENA]} | {fast_region: transfers.fast_bytes},
+        {ARENA: memory.sizes[ARENA]} | {fast_region: end},
         fast_region,
-        in_use.tolist(),
+        (in_use + end - start).tolist(),
+        dict(zip(resident, places, strict=True)),
     )

@@ -87,6 +87,8 @@ class Linker:
                 copy = self._fast_region, load.address
         first = chain[0]
         if step.weights:
+            if step.weights in self._schedule.resident:
+                copy = self._fast_region, self._schedule.resident[step.weights]
             region, address = copy or (CONSTANTS, self._slice_address(step.weights))
             scales, weights = self._schedule.weights[step.weights]
             lengths = [len(stream) for stream in scales + weights]

@@ -74,7 +74,8 @@ class Device:
         for operator in graph.operators:
             if stream := self.image.streams.get(operator):
                 self._run_stream(operator, stream)
-                results = {tensor: self._read(tensor) for tensor in self.image.completed[operator]}
+                completed = [] if graph is self.image.loader else self.image.completed[operator]
+                results = {tensor: self._read(tensor) for tensor in completed}
             else:
                 results = dict(zip(operator.outputs, self.run_cpu(operator), strict=True))
             for tensor, values in results.items():

@@ -57,13 +57,15 @@ def describe(image: Image, self_test: bool) -> Exported:
         image.container.runtime_bytes() + _kept_beside_cache(image),
         len(resource_sizes(model)),
         _needs_full_plan(image),
+        resident_bytes=image.resident.nbytes if image.resident else 0,
+        unplanned_bytes=image.unplanned_bytes,
     )
 
 
 def _kept_beside_cache(image: Image) -> int:
     """The bytes of unplanned tensors. The runtime lays the cache over planned ones, but not over these."""
     has_cache = any(stream.cache for stream in image.streams.values())
-    return has_cache * sum(tensor.nbytes for tensor in image.arena_tensors if tensor not in image.offsets)
+    return has_cache * image.unplanned_bytes
 
 
 def _needs_full_plan(image: Image) -> bool:
@@ -72,8 +74,10 @@ def _needs_full_plan(image: Image) -> bool:
     Old runtimes put the first elsewhere, and give the second the offsets of the main graph's tensors.
     """
     later = [tensor for graph in image.model.subgraphs[1:] for tensor in graph.tensors]
-    return any(tensor.is_variable for tensor in image.offsets) or any(
-        tensor.nbytes and not tensor.is_constant for tensor in later
+    return (
+        bool(image.first_time_streams)
+        or any(tensor.is_variable for tensor in image.offsets)
+        or any(tensor.nbytes and not tensor.is_constant for tensor in later)
     )
 
 

@@ -132,6 +132,11 @@ class RawContainer:
 def raw_format(image: Image) -> bytes:
     """The arrays that `vela --output-format raw` saves, as a .npz file."""
     model, offsets = image.model, image.offsets
+    if image.first_time_streams:
+        raise ModelError(
+            "The raw format holds one command stream, so it cannot load resident weights, or keep another "
+            "model's. Export it as C."
+        )
     if on_cpu := sorted({operator.label for operator in image.host_steps}):
         raise ModelError(
             f"The raw format cannot hold operators on the CPU ({', '.join(on_cpu)}). Export it as C."

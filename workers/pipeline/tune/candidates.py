@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from farm.spec.build import Estimator, Footprint, Layer, Repair, Scheduler
 from farm.spec.options import VelaOptions
 from farm.spec.target import Target
+from workers.npu.commands import ARENA
 from workers.pipeline.cascade.front import Front
 from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.cascade.residency import resident_schedule
 from workers.pipeline.cascade.schedule import quickest_schedule
 from workers.pipeline.codegen.generate import generate
 from workers.pipeline.formats.images import read_image
@@ -19,6 +21,7 @@ from workers.pipeline.legalize.prepare import Prepared, compile_keeping_input, c
 from workers.pipeline.repair.streams import mend_streams
 from workers.pipeline.tune.estimate import KernelContext, estimate_image, estimate_vela_build
 from workers.pipeline.tune.lowering import Lowered
+from workers.pipeline.tune.resident import keeping
 from workers.pipeline.tune.shortlist import Order
 from workers.pipeline.vela.options import flags_of
 from workers.pipeline.verify.schedule import Origin
@@ -57,9 +60,17 @@ class Candidate(Struct, frozen=True):
 
 def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer, target: Target) -> Candidate:
     proposals = [front.proposals[each] for each in order.proposals]
-    schedule = quickest_schedule(proposals, order.capacities, pricer)
+    schedule = (
+        resident_schedule(proposals, order.room, pricer)
+        if order.room
+        else quickest_schedule(proposals, order.capacities, pricer)
+    )
     generated = generate(lowered.build.image, schedule)
-    file = generated.container.write(generated)
+    file = (
+        keeping(generated, schedule.region_sizes[ARENA], schedule.resident_weights)
+        if schedule.resident
+        else generated.container.write(generated)
+    )
     image = read_image(file)  # what is judged is the file
     kernels = list(schedule.origins())
     contexts = [KernelContext(each.source, each.fast_bytes, each.cascade) for each in kernels]

@@ -62,6 +62,8 @@ def recover(file: bytes, target: Target) -> Recovered:
     inputs = () if image.container.copies_inputs else range(len(image.model.main.inputs))
     kept = tuple(position for position in inputs if position not in overwritten)
     try:
+        if image.first_time_streams:
+            raise CannotLiftError("it keeps part of its arena between inferences, so tune its source model")
         result = unschedule(image)
         lowering = image.container.write(result.image)
         origins = tuple(each and Origin(*each) for each in result.origins)

@@ -52,7 +52,8 @@ def estimate_vela_build(build: VelaBuild, prepared: Prepared, target: Target) ->
 def estimate_image(
     image: Image, contexts: Sequence[KernelContext], prepared: Prepared, target: Target
 ) -> FileEstimate:
-    estimate = estimate_streams([stream.commands for stream in image.streams.values()], system_of(target))
+    streams = [each.commands for each in image.streams.values() if each not in image.first_time_streams]
+    estimate = estimate_streams(streams, system_of(target))
     cycles = kernel_cycles(estimate)
     by_source = defaultdict(list)
     for number, context in enumerate(contexts):
@@ -84,6 +85,12 @@ def kernel_cycles(estimate: Estimate) -> list[int]:
     """A kernel's cycles run from the end of the one before, so they include any wait for its weights."""
     ends = [0, *map(round, estimate.kernel_ends[:-1]), estimate.cycles]
     return [end - start for start, end in pairwise(ends)]
+
+
+def loading_cycles(image: Image, target: Target) -> int:
+    """What the first inference takes beyond the later ones."""
+    streams = [each.commands for each in image.first_time_streams]
+    return estimate_streams(streams, system_of(target)).cycles if streams else 0
 
 
 def bound_of(costs: Sequence[Cost], cycles: int, target: Target) -> Bound:

@@ -71,6 +71,8 @@ def are_counted(heats: Sequence[Heat]) -> bool:
 def measured_best(heats: Sequence[Heat], budget: Budget, goal: Goal) -> Heat:
     def merit(heat: Heat) -> tuple[int, int, bool]:
         memory, cycles = budget.memory(heat.build.facts.footprint), heat.run.result.npu_cycles or 0
+        if heat.run.result.source == "fvp":  # which counts the first inference
+            cycles -= heat.build.facts.loading_cycles
         first, second = (memory, cycles) if goal == "sram" else (cycles, memory)
         return first, second, heat.build.facts.scheduled_by != "vela"
 

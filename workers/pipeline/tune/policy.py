@@ -16,9 +16,11 @@ from workers.pipeline.cascade.front import Point
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.checks import Checked, objection
+from workers.pipeline.tune.estimate import loading_cycles
 from workers.pipeline.tune.limits import fits, no_fit, reserve_bytes, shortfall
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.measured import Bench, are_counted, describe, measured_best, run_finalists
+from workers.pipeline.tune.resident import reserve_of, resident_note, solo_orders
 from workers.pipeline.tune.selection import front_of, ranking, rival_of, why_vela_won
 from workers.pipeline.tune.shortlist import Order, orders, spare_orders, vela_options
 from workers.pipeline.verify.original import NO_SOURCE
@@ -121,7 +123,7 @@ class _Contest:
                 del scores[entry]
             else:
                 self._yielded[candidate.file] = scores[entry]
-                yield self._build(candidate, checked)
+                yield build_of(candidate, checked, self._stages.lowered, self._budget)
 
     def _measured(self, ranked: list[Entry], scores: dict[Entry, Score]) -> Build | None:
         """The best on the device. Without counts to compare, the best estimate whose outputs were right."""
@@ -149,6 +151,7 @@ class _Contest:
 
     def _candidates(self) -> dict[Entry, Score]:
         ours = self._our_orders()
+        ours += solo_orders(self._points, self._stages.lowered, self._budget, self._options)
         outcomes: dict[Entry, Score | Exception]
         stock = self._stages.lowered.stock_options
         outcomes = dict(zip(stock, self._stages.scores(stock), strict=True))
@@ -181,23 +184,6 @@ class _Contest:
         """A stage of ours that fails leaves Vela's builds to choose from."""
         self._why_not_ours = f"our scheduler failed: {error}"
 
-    def _build(self, candidate: Candidate, checked: Checked) -> Build:
-        score, prepared = candidate.score, self._stages.lowered.prepared
-        facts = BuildFacts(
-            footprint=score.footprint,
-            reserve_bytes=self._budget.reserve,
-            cycles=score.cycles,
-            cycles_by=score.cycles_by,
-            scheduled_by=score.scheduled_by,
-            checks=checked.checks,
-            placements=prepared.placements,
-            layers=candidate.layers,
-            input_overwritten=checked.input_overwritten,
-            notes=candidate.notes,
-            repairs=prepared.repairs + candidate.repairs,
-        )
-        return Build(candidate.file, facts)
-
     def _explained(self, build: Build, scores: list[Score]) -> Build:
         """The winner, with what became of the others."""
         score = self._yielded[build.artifact]
@@ -209,5 +195,26 @@ class _Contest:
         if original := self._stages.lowered.original:
             saved = original.image.footprint(self._target).arena_bytes - facts.footprint.arena_bytes
             self._notes += [*original.image.container.remarks(saved), NO_SOURCE.reason]
+        if note := resident_note(build, self._points, self._stages.lowered, self._budget, self._options):
+            self._notes.append(note)
         front = front_of(self._points, scores, self._budget, facts.footprint.flash_bytes)
         return replace(build, facts=replace(facts, notes=(*facts.notes, *self._notes), front=front))
+
+
+def build_of(candidate: Candidate, checked: Checked, lowered: Lowered, budget: Budget) -> Build:
+    score, prepared = candidate.score, lowered.prepared
+    facts = BuildFacts(
+        footprint=score.footprint,
+        reserve_bytes=reserve_of(candidate.image, budget),
+        cycles=score.cycles,
+        cycles_by=score.cycles_by,
+        scheduled_by=score.scheduled_by,
+        checks=checked.checks,
+        placements=prepared.placements,
+        layers=candidate.layers,
+        input_overwritten=checked.input_overwritten,
+        notes=candidate.notes,
+        repairs=prepared.repairs + candidate.repairs,
+        loading_cycles=loading_cycles(candidate.image, budget.target),
+    )
+    return Build(candidate.file, facts)

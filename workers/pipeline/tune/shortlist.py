@@ -9,6 +9,7 @@ from farm.spec.build import Footprint
 from farm.spec.options import Goal, Limits, VelaOptions
 from workers.pipeline.cascade.front import Point
 from workers.pipeline.cascade.options import DEFAULT_SEARCH, SearchOptions
+from workers.pipeline.cascade.residency import Room
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.vela.options import STOCK_OPTIONS, VelaSearch
 
@@ -20,6 +21,7 @@ class Order(NamedTuple):
 
     proposals: tuple[int, ...]  # of which the quickest is taken
     capacities: tuple[int, ...]  # of fast memory, to try prefetching with
+    room: Room | None = None  # instead of those, if weights may stay
 
 
 def vela_options(budget: Budget, default: Footprint, thorough: bool) -> list[VelaOptions]:

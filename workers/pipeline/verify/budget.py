@@ -11,6 +11,7 @@ _BUDGET = 24_000
 _PER_KERNEL, _PER_OPERATOR, _PER_ELEMENT = 120, 50, 0.03
 _MOST_INPUTS = 16
 _FEWEST_WITH_STATE = 3  # the first input meets only the initial state
+_FEWEST_WITH_LOADER = 2  # only the second meets resident weights that an inference has run over
 
 MOST_WHEN_IN_DOUBT = 12  # while the inputs have shown nothing about some layer
 
@@ -21,4 +22,5 @@ def affordable_inputs(image: Image, source: Model) -> int:
     elements += sum(tensor.size for operator in source.operators() for tensor in operator.outputs)
     cost = _PER_KERNEL * len(image.kernels) + _PER_OPERATOR * len(operators) + _PER_ELEMENT * elements
     has_state = any(tensor.is_variable or tensor.dtype == "resource" for tensor in source.tensors())
-    return max(min(int(_BUDGET // cost), _MOST_INPUTS), _FEWEST_WITH_STATE if has_state else 1)
+    fewest = _FEWEST_WITH_STATE if has_state else _FEWEST_WITH_LOADER if image.loader else 1
+    return max(min(int(_BUDGET // cost), _MOST_INPUTS), fewest)

@@ -18,6 +18,7 @@ from workers.pipeline.graph.flow import called_subgraphs
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.image import Image, Stream
 from workers.pipeline.verify.errors import check_from_error
+from workers.pipeline.verify.resident import resident_hazards
 
 _SHOWN = 3
 _OPERANDS_WITH_BASE_ADDRESSES = 5  # the driver is given eight, and the first three are the memories
@@ -60,7 +61,8 @@ def _file_hazards(image: Image, accelerator: str | None, keep_input: bool) -> It
     for operator, stream in image.streams.items():
         for fault in _driver_faults(operator, stream, arena, accelerator):
             yield f"The {_label(operator, image)} {fault}."
-    for graph in image.model.subgraphs:
+    yield from resident_hazards(image)
+    for graph in sorted(image.model.subgraphs, key=lambda each: each is not image.loader):
         kept = graph.inputs if keep_input and graph is image.model.main else []
         yield from _graph_hazards(graph, kept, image, arena)
 

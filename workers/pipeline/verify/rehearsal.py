@@ -13,8 +13,9 @@ from workers.pipeline.execute.arena import ALIASING_OPERATORS
 from workers.pipeline.execute.cpu import stand_in
 from workers.pipeline.execute.device import Device, Watcher
 from workers.pipeline.execute.samples import TensorSpec, extreme_samples, random_sample
+from workers.pipeline.graph.flow import called_subgraphs
 from workers.pipeline.graph.model import Operator, Tensor
-from workers.pipeline.image import Image
+from workers.pipeline.image import KEEPER, LOADER, Image
 
 
 class Exposed(NamedTuple):
@@ -41,6 +42,8 @@ class Rehearsal(Device):
         self._boundary = defaultdict(list)
         first = not self.invocations
         for number, graph in enumerate(self.image.model.subgraphs):
+            if number and graph.name in (LOADER, KEEPER):
+                continue  # the main graph calls it, the first time only
             specs = [TensorSpec.of(tensor) for tensor in graph.inputs]
             self.invoke(random_sample(specs, number) if first else extreme_samples(specs)[0], watcher, number)
             for position, tensor in enumerate(graph.outputs):
@@ -51,6 +54,11 @@ class Rehearsal(Device):
         return self._boundary
 
     def run_cpu(self, operator: Operator) -> list[Array]:
+        if operator.kind == "CALL_ONCE" and called_subgraphs(operator, self.image.model)[0].name in (
+            LOADER,
+            KEEPER,
+        ):
+            return super().run_cpu(operator)
         # A repair may add these to only one of the files, so they are run, and judged by what reads them.
         if operator.kind in ALIASING_OPERATORS:
             return [self.arena.read(operator.inputs[0])]

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -33,6 +33,8 @@ class Transfers:
     before: dict[int, list[Load]] = field(default_factory=dict)  # by the step whose kernel they precede
     cycles: float = 0
     fast_bytes: int = 0  # all of the fast memory that is used, feature maps included
+    resident: Collection[WeightSlice] = ()  # which need no DMA, and lie above that
+    kernel_ends: list[float] = field(default_factory=list)
 
     def weight_loads(self) -> list[WeightLoad]:
         return [load for loads in self.before.values() for load in loads if isinstance(load, WeightLoad)]
@@ -77,8 +79,11 @@ class TransferPlanner:
         bodies = (self.buffered[each].body if each in steps else 0 for each in range(len(sequence.steps)))
         self.busy_before = [0, *accumulate(bodies)]
 
-    def plan(self, capacity: int, from_top: bool = False) -> Transfers:
-        return _Playback(self, max(capacity, self.memory.sizes[self.system.fast_region]), from_top).run()
+    def plan(
+        self, capacity: int, from_top: bool = False, resident: Collection[WeightSlice] = ()
+    ) -> Transfers:
+        capacity = max(capacity, self.memory.sizes[self.system.fast_region])
+        return _Playback(self, capacity, from_top, resident).run()
 
     def _costs(self, steps: dict[int, Step], region: int, pricer: Pricer) -> dict[int, Cost]:
         """The cost of each step with its weights in that region. Addresses do not change it."""
@@ -100,12 +105,14 @@ class TransferPlanner:
 
 
 class _Playback:
-    def __init__(self, planner: TransferPlanner, capacity: int, from_top: bool) -> None:
+    def __init__(
+        self, planner: TransferPlanner, capacity: int, from_top: bool, resident: Collection[WeightSlice]
+    ) -> None:
         self._planner, self._system, self._steps = planner, planner.system, planner.sequence.steps
         self._options = planner.options
         self._timeline = Timeline(planner.system)
         self._space = FreeSpace(planner.occupancy, capacity, 2 * planner.load_count, from_top)
-        self._transfers = Transfers()
+        self._transfers = Transfers(resident=resident, kernel_ends=self._timeline.kernel_ends)
         self._started: dict[Load, int] = {}  # each load's place in the DMA queue
         self._finished = 0  # how many a wait has covered
         self._serving: dict[int, list[Load]] = {}  # by step
@@ -113,7 +120,9 @@ class _Playback:
         self._tables = deque(planner.tables)
         self._weights: deque[WeightLoad] = deque()
         if self._system.buffers_weights:
-            self._weights += weight_loads(planner.sequence, planner.homes, planner.sizes, self._space)
+            self._weights += weight_loads(
+                planner.sequence, planner.homes, planner.sizes, self._space, resident
+            )
 
     def run(self) -> Transfers:
         for position, step in enumerate(self._steps):
@@ -224,7 +233,9 @@ class _Playback:
             left = min(len(self._started) - newest - 1, 1)
             self._timeline.wait_for_dmas(left)
             self._finished = len(self._started) - left
-        buffered = any(isinstance(load, WeightLoad) for load in loads)
+        step = self._steps[position]
+        is_resident = isinstance(step, Step) and step.weights in self._transfers.resident
+        buffered = is_resident or any(isinstance(load, WeightLoad) for load in loads)
         cost = (self._planner.buffered if buffered else self._planner.direct)[position]
         chain = self._planner.kernels[position]
         self._timeline.start_kernel(cost, chain[0].blockdep, self._options.kernel_command_bytes * len(chain))

@@ -1,6 +1,6 @@
 """The copies of weights that a schedule could make, and the memory that is kept for them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from workers.pipeline.cascade.steps import Step, StepSequence
@@ -22,7 +22,11 @@ class WeightLoad:
 
 
 def weight_loads(
-    sequence: StepSequence, homes: list[int], sizes: Mapping[WeightSlice, int], space: FreeSpace
+    sequence: StepSequence,
+    homes: list[int],
+    sizes: Mapping[WeightSlice, int],
+    space: FreeSpace,
+    resident: Collection[WeightSlice],
 ) -> list[WeightLoad]:
     """The possible copies of weights, in order of first use. `homes` are the addresses of the reservations.
 
@@ -41,7 +45,7 @@ def weight_loads(
         first = max(reservation.first, steps[0] - 1)
         return WeightLoad(piece, sizes[piece], steps, space.take(first, steps[-1], address, reservation.size))
 
-    users = _users(sequence)
+    users = [each for each in _users(sequence) if each[0] not in resident]
     loads = [own_load(piece, steps[0]) for piece, steps in users if len(steps) == 1]
     apart = []
     for piece, steps in sorted((each for each in users if len(each[1]) > 1), key=lambda each: -len(each[1])):

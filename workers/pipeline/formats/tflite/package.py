@@ -8,6 +8,7 @@ import numpy as np
 from farm.spec.errors import ModelError
 from workers.pipeline.formats.tflite.compiled import arena_offsets, caches, npu_operators, set_arena_offsets
 from workers.pipeline.formats.tflite.reserve import runtime_bytes
+from workers.pipeline.formats.tflite.resident import kept_bytes, with_keeper, with_loader
 from workers.pipeline.formats.tflite.write import ALIGNMENT, write_model
 from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
 from workers.pipeline.image import Image, Stream
@@ -68,6 +69,9 @@ class TfliteContainer:
     def remarks(self, saved: int) -> list[str]:
         return []
 
+    def kept_bytes(self) -> int:
+        return kept_bytes(self.model)
+
     def faults(self) -> list[str]:
         start = _address(self._file)
         return self._plan_faults + [
@@ -79,6 +83,13 @@ class TfliteContainer:
         ]
 
     def write(self, image: Image) -> bytes:
+        return write_model(self._model_of(image))
+
+    def write_keeping(self, image: Image, idle: Stream, loader: Stream | None) -> bytes:
+        model = self._model_of(image)
+        return write_model(with_keeper(with_loader(model, loader) if loader else model, idle))
+
+    def _model_of(self, image: Image) -> Model:
         carriers: dict[Tensor, Tensor] = {}
         offsets = dict(image.offsets)
         for npu, stream in zip(self._operators, image.streams.values(), strict=True):
@@ -99,7 +110,7 @@ class TfliteContainer:
         graphs = [_edited(graph, steps, swapped(graph.tensors)) for graph in self.model.subgraphs]
         model = replace(self.model, subgraphs=graphs, metadata=dict(self.model.metadata))
         set_arena_offsets(model, offsets)
-        return write_model(model)
+        return model
 
 
 def _edited(graph: Subgraph, steps: dict[Operator, Operator], tensors: list[Tensor]) -> Subgraph:
