@@ -15,7 +15,7 @@ from farm.spec.file_kinds import seems_compiled
 from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
 from farm.spec.request import Model
 from farm.spec.target import OwnTarget
-from farm.submission import Request, build_request
+from farm.submission import Request, build_request, in_groups
 from farm.targets import NamedTarget, Size, named_target, parse_size
 from farm.targets.lookup import target_of_file
 
@@ -58,6 +58,7 @@ class Building(Session):
         scheduler: Literal["any", "vela"] = "any",
         keep_input: bool = False,
         resident_weights: bool = False,
+        together: bool = False,
         int_io: bool = False,
         verify: bool = False,
         measure: bool = False,
@@ -80,7 +81,7 @@ class Building(Session):
             requests = _requests(models, targets, options, memory_mode)
         else:
             requests = self._for_own_targets(_models(models), _checked(options), memory_mode)
-        return self.run(requests, output=output, detach=detach)
+        return self.run(in_groups(requests) if together else requests, output=output, detach=detach)
 
     def _for_own_targets(
         self, models: list[Model], options: BuildOptions | TuneOptions, memory_mode: str | None

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
+from sqlalchemy import Connection
 
 from farm.api.outputs import protect_source, stored_name
 from farm.api.selecting import Selection, built, no_build, select, select_one
 from farm.api.session import PathLike, Session
 from farm.files import FORMATS, ExportFormat, path_component, set_aside, write_atomically
 from farm.firmware import sources as firmware
+from farm.firmware.group import ExportedModel, group_header
 from farm.records import Detail, Entry
 from farm.report import reproduce
 from farm.spec.errors import UsageError
@@ -34,6 +36,7 @@ _FILE_FORMATS: dict[str, ExportFormat] = {
     ".cpp": "c",
     ".h": "c",
 }
+_IN_GROUP = "It shares its arena: use the group's header, which an export to a folder writes."
 
 
 class Written(Struct, frozen=True):
@@ -73,6 +76,8 @@ class Exporting(Session):
         wanted = Selection(reference, model, target, best, fits)
         with self.store.read() as db:
             entries = [select_one(db, wanted)] if named else select(db, wanted)
+            groups = [] if named or chosen not in ("c", "source") else _groups(db, entries)
+            entries = [*dict.fromkeys([*entries, *(each for group in groups for each in group)])]
             kinds = file_kinds(db, {entry.model_sha256 or "" for entry in entries})
         if named and chosen not in ("source", "c"):
             protect_source(path, entries[0].model_sha256)
@@ -86,7 +91,7 @@ class Exporting(Session):
             each for each in details.values() if chosen in ("raw", "c") and each.source_kind == "tflite"
         ]
         answers = self._examine(converted, chosen, self_test)
-        written = []
+        written, in_c = [], {}
         for entry, name in zip(entries, _distinct_names(entries, sources, chosen), strict=True):
             file = path if named else self._file_for(path, entry, name, sources[entry], chosen)
             answer = refusals.get(entry, answers.get(entry)) if entry.artifact else no_build(entry)
@@ -98,8 +103,14 @@ class Exporting(Session):
                 written.append(self._write_source(details[entry], file))
             elif answer and chosen == "c":
                 written.append(self._write_c(details[entry], answer, name, file))
+                in_c[entry] = ExportedModel(
+                    name, file.with_suffix(".h").name, firmware_build(details[entry]), answer
+                )
             else:
                 written.append(_write(entry, {file: self._blob(answer.raw if answer else entry.artifact)}))
+        for group in groups:
+            if in_c.keys() >= set(group):
+                written.append(_write_group([in_c[each] for each in group], path))
         return written
 
     def _file_for(
@@ -155,7 +166,8 @@ class Exporting(Session):
             arena_size=firmware.arena_size(build, exported),
             fast_scratch_size=firmware.fast_scratch_size(build),
             operators=exported.operators,
-            notes=firmware.warnings(build, exported),
+            notes=firmware.warnings(build, exported)
+            + (_IN_GROUP,) * (detail.entry.shared_sram_bytes is not None),
         )
 
     def _blob(self, blob: str | None) -> bytes:
@@ -174,6 +186,23 @@ def firmware_build(detail: Detail) -> FirmwareBuild:
         detail.input_overwritten,
         entry.model,
         entry.target,
+    )
+
+
+def _groups(db: Connection, entries: Sequence[Entry]) -> list[tuple[Entry, ...]]:
+    """The groups that any of the builds was tuned in, each in the order of its models' names."""
+    shared = (each for each in entries if each.shared_sram_bytes is not None)
+    found = (sorted(history.group_of(db, each), key=lambda member: member.model) for each in shared)
+    return [*dict.fromkeys(map(tuple, found))]
+
+
+def _write_group(models: Sequence[ExportedModel], folder: Path) -> Written:
+    header, target = group_header(models), models[0].build.target_name
+    file = folder / path_component(target) / header.name
+    write_atomically(file, header.text.encode())
+    names = ", ".join(each.build.model_name for each in models)
+    return Written(
+        names, target, None, (str(file),), None, header.arena_size, header.fast_scratch_size, header.operators
     )
 
 

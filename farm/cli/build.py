@@ -106,6 +106,9 @@ def build(farm: "Farm", models: tuple[Path, ...], format: Format, **request: Any
     is_flag=True,
     help="Keep weights in spare SRAM. The firmware must leave the arena alone between inferences.",
 )
+@click.option(
+    "--together", is_flag=True, help="The limits bound all the models, which take turns in one arena."
+)
 @with_farm(runs_jobs=True)
 def tune(farm: "Farm", models: tuple[Path, ...], format: Format, **request: Any) -> None:
     """Search for the best build of each model for each target.

@@ -6,10 +6,9 @@ from farm.firmware.ports import Route, routes
 from farm.firmware.resolver import RESOLVER_METHODS
 from farm.spec.errors import UsageError
 from farm.spec.export import Exported, FirmwareBuild
+from farm.spec.sharing import CACHE_LINE, Tenant, shared_arena_bytes, whole_lines
 from farm.templating import environment
 
-# The driver flushes and invalidates whole cache lines, so an arena that shares one can lose writes.
-ALIGNMENT = 32
 _BYTES_PER_LINE = 16
 
 
@@ -19,11 +18,17 @@ def identifier(name: str) -> str:
 
 
 def arena_size(build: FirmwareBuild, exported: Exported) -> int:
-    return _aligned(_tensors_size(build) + max(build.reserve_bytes, exported.runtime_bytes))
+    return shared_arena_bytes([tenant(build, exported)])
+
+
+def tenant(build: FirmwareBuild, exported: Exported) -> Tenant:
+    return Tenant(
+        _tensors_size(build), exported.unplanned_bytes, max(build.reserve_bytes, exported.runtime_bytes)
+    )
 
 
 def fast_scratch_size(build: FirmwareBuild) -> int:
-    return _aligned(build.fast_scratch_bytes)
+    return whole_lines(build.fast_scratch_bytes)
 
 
 def warnings(build: FirmwareBuild, exported: Exported) -> tuple[str, ...]:
@@ -64,7 +69,7 @@ def c_sources(
         "build": build,
         "exported": exported,
         "artifact": artifact,
-        "alignment": ALIGNMENT,
+        "alignment": CACHE_LINE,
         "family": family.upper(),
         "macs": int(macs),
         "routes": _routes(build),
@@ -88,10 +93,6 @@ def _tensors_size(build: FirmwareBuild) -> int:
 
 def _routes(build: FirmwareBuild) -> list[Route]:
     return routes(build.target, bool(build.fast_scratch_bytes))
-
-
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 def _literal(text: str) -> str:

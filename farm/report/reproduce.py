@@ -29,12 +29,15 @@ def commands(detail: Detail) -> tuple[str, str]:
     """The command that fetches an artifact's source files from the store, and the one that builds them."""
     entry = detail.entry
     fetch = ["farm", "get", entry.short_id, "-m", entry.model, "-t", entry.target, "-f", "source"]
-    return shlex.join([*fetch, "-o", f"{entry.short_id}/{source_names(detail)[0]}"]), command(detail)
+    output = entry.short_id if _is_in_group(detail) else f"{entry.short_id}/{source_names(detail)[0]}"
+    return shlex.join([*fetch, "-o", output]), command(detail)
 
 
 def command(detail: Detail) -> str:
     model, config = source_names(detail)
     folder = detail.entry.short_id
+    if _is_in_group(detail):  # whose sources are all fetched
+        folder, model = f"{folder}/{path_component(detail.entry.target)}", ""
     words = ["farm", detail.entry.mode, f"{folder}/{model}"]
     if config:
         words += ["--accelerator-config", detail.target.accelerator, "--config", f"./{folder}/{config}"]
@@ -47,11 +50,17 @@ def command(detail: Detail) -> str:
     return shlex.join([*words, *_flags(options)])
 
 
+def _is_in_group(detail: Detail) -> bool:
+    return detail.entry.shared_sram_bytes is not None
+
+
 def _flags(options: dict[str, object]) -> Iterator[str]:
     """The flags for stored options, which leave out their defaults and are named after their flags."""
     for name, value in options.items():
         flag = _OTHER_FLAGS.get(name, f"--{name.replace('_', '-')}")
-        if isinstance(value, dict):
+        if name == "together":
+            yield flag
+        elif isinstance(value, dict):
             yield from _flags(value)
         elif isinstance(value, list):
             yield from (flag, ",".join(value))

@@ -66,5 +66,6 @@ class TuneOptions(Struct, frozen=True, omit_defaults=True):
     int_io: bool = False
     verify: bool = False  # makes the reference check, which always runs, the thorough one
     resident_weights: bool = False
+    together: tuple[str, ...] = ()  # the blobs of all the models that the limits bound, this one included
     sram_is_default: bool = False  # `limits.sram` is a board's, so a compiled input's own needs bound it too
     measure: bool = False  # run it on a device of the target

@@ -56,6 +56,13 @@ def request_entries(db: Connection, ids: Iterable[int]) -> list[Entry]:
     ]
 
 
+def group_of(db: Connection, entry: Entry) -> list[Entry]:
+    """The results that were tuned together with this one, itself included."""
+    batch = select(requests.c.batch_id).where(requests.c.id == entry.request_id).scalar_subquery()
+    alike = _entries(db, _results, _results.c.run_id == batch, _results.c.target == entry.target)
+    return [each for each in alike if (each.options, each.target_id) == (entry.options, entry.target_id)]
+
+
 def latest_results(db: Connection, finished: bool = False) -> list[Entry]:
     """The last request that was not withdrawn, for each model's name and each target, oldest first."""
     passed_over = ("cancelled", *(UNFINISHED if finished else ()))

@@ -4,20 +4,21 @@ import fnmatch
 import glob
 import os
 import tomllib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from farm.files import read_text
 from farm.model_files import BUILDABLE, TUNABLE, model_files, model_name, read_file
 from farm.spec.errors import UsageError
 from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
 from farm.spelling import unknown
-from farm.submission import Request, build_request
+from farm.submission import MOST_TOGETHER, Request, build_request, in_groups
 from farm.sweep.cron import check_cron
 from farm.targets import BUILTIN_TARGETS, NamedTarget, Size, named_target, parse_size, vela_target
 
@@ -60,7 +61,12 @@ class _Document(_Settings, frozen=True, kw_only=True):
     name: Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)] | None = None
     schedule: str | None = None
     overrides: dict[str, dict[str, Any]] = {}
+    groups: dict[str, dict[str, Any]] = {}
     custom_targets: dict[str, dict[str, Any]] = {}
+
+
+class _Group(_Settings, frozen=True, kw_only=True):
+    models: Names  # by name
 
 
 class _CustomTarget(Struct, frozen=True):
@@ -77,6 +83,7 @@ class Item(Struct, frozen=True):
     model: Path
     target: NamedTarget
     options: BuildOptions | TuneOptions
+    group: str | None = None  # of the models that it is tuned together with
 
 
 class Manifest(Struct, frozen=True):
@@ -88,7 +95,12 @@ class Manifest(Struct, frozen=True):
     def requests(self) -> list[Request]:
         """The items, with each model read as it is now."""
         models = {path: read_file(path) for path in {item.model for item in self.items}}
-        return [build_request(models[item.model], item.target, item.options) for item in self.items]
+        groups = defaultdict(list)
+        for item in self.items:
+            groups[item.group].append(build_request(models[item.model], item.target, item.options))
+        return [
+            each for name, asked in groups.items() for each in (asked if name is None else in_groups(asked))
+        ]
 
     def required_schedule(self) -> str:
         if self.schedule is None:
@@ -140,11 +152,11 @@ def _items(document: _Document, folder: Path) -> Iterable[Item]:
     settings = dict.fromkeys(models, document)
     for pattern, table in document.overrides.items():
         override = _convert(table, _Settings, f"[overrides.{pattern}]: ")
-        changed = {key: value for key, value in asdict(override).items() if value is not None}
         matching = [pattern] if pattern in models else fnmatch.filter(models, pattern)
         if not matching:
             raise UsageError(f"[overrides]: {unknown('model', pattern, models)}")
-        settings |= {name: replace(settings[name], **changed) for name in matching}
+        settings |= {name: _overridden(settings[name], override) for name in matching}
+    groups = _apply_groups(document, settings)
     _check_modes(settings.values())
 
     for name, model in models.items():
@@ -152,7 +164,38 @@ def _items(document: _Document, folder: Path) -> Iterable[Item]:
         if chosen.targets is None:
             raise UsageError('`targets` is missing. Add a line such as targets = ["ethos-u55-128"].')
         targets = (_target(name.lower(), chosen.memory_mode, custom) for name in chosen.targets)
-        yield from (Item(model, target, _options(chosen)) for target in dict.fromkeys(targets))
+        yield from (
+            Item(model, target, _options(chosen), groups.get(name)) for target in dict.fromkeys(targets)
+        )
+
+
+def _overridden(settings: _Document, override: _Settings) -> _Document:
+    values = {key: getattr(override, key) for key in _Settings.__struct_fields__}
+    return replace(settings, **{key: value for key, value in values.items() if value is not None})
+
+
+def _apply_groups(document: _Document, settings: dict[str, _Document]) -> dict[str, str]:
+    """Give each group's models its settings, and return the group of each such model."""
+    groups: dict[str, str] = {}
+    for group, table in document.groups.items():
+        where = f"[groups.{group}]: "
+        own = _convert(table, _Group, where)
+        for name in own.models:
+            if name not in settings:
+                raise UsageError(where + unknown("model", name, settings))
+            if groups.setdefault(name, group) != group:
+                raise UsageError(
+                    f"{where}{name} is in the group {groups[name]} too. A run has one build of it."
+                )
+            settings[name] = _overridden(settings[name], own)
+        first, *others = (settings[name] for name in dict.fromkeys(own.models))
+        if not 1 <= len(others) < MOST_TOGETHER:
+            raise UsageError(f"{where}A group is 2 to {MOST_TOGETHER} models.")
+        if any(each != first for each in others):
+            raise UsageError(f"{where}Overrides give its models different settings. Set those for the group.")
+        if first.mode == "build" or first.measure:
+            raise UsageError(f'{where}A group needs mode = "tune", and cannot have `measure`.')
+    return groups
 
 
 def _target(name: str, memory_mode: str | None, custom: dict[str, NamedTarget]) -> NamedTarget:

@@ -18,6 +18,7 @@ class _InterfaceOptions(Struct, frozen=True):
     int_io: bool = False
     keep_input: bool = False
     resident_weights: bool = False
+    together: tuple[str, ...] = ()
     vela: VelaOptions = VelaOptions()
 
 
@@ -62,7 +63,9 @@ def _options(stored: str) -> _InterfaceOptions:
 def _interface(entry: Entry) -> tuple[object, ...]:
     options = _options(entry.options)
     calling = options.int_io, options.vela.separate_io_regions, options.vela.cop_format
-    return entry.model, entry.model_sha256, entry.target, entry.target_id, calling
+    # A build that shares an arena suits only the builds that were made with it.
+    own = entry.request_id if options.together else None
+    return entry.model, entry.model_sha256, entry.target, entry.target_id, calling, own
 
 
 def _winners(rivals: list[Entry]) -> Iterable[Entry]:

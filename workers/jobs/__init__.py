@@ -10,6 +10,8 @@ KINDS = {
     "identify": "workers.jobs.identify:run",
     "inspect": "workers.jobs.inspect:run",
     "tune": "workers.jobs.tune:run",
+    "together": "workers.jobs.together:run",
+    "berth": "workers.jobs.tune_stages:run_berth",
     "lower": "workers.jobs.tune_stages:run_lower",
     "block-configs": "workers.jobs.tune_stages:run_block_configs",
     "weigh": "workers.jobs.tune_stages:run_weigh",

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 
+from farm.spec.build import Build
 from farm.spec.jobs import Call, JobFailedError, Outcome, TuneSummary
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.request import ModelArgs
 from workers.jobs.context import Job
 from workers.jobs.measure import FarmBench
 from workers.jobs.tune_stages import (
+    BerthArgs,
     BlockArgs,
     Built,
     CascadeArgs,
     CheckArgs,
     CodegenArgs,
+    GroupArgs,
     LowerArgs,
     LoweredArgs,
     Searched,
@@ -26,16 +29,18 @@ from workers.pipeline.cascade.front import Point
 from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.checks import Checked
 from workers.pipeline.tune.lowering import Lowered
-from workers.pipeline.tune.policy import Entry, tune
+from workers.pipeline.tune.policy import Berthed, Entry, tune
 
 _LAYERS_PER_JOB = 24
 
 
 def run(job: Job, args: ModelArgs[TuneOptions]) -> TuneSummary:
-    started: list[_SubJobs] = []
+    if args.options.together:
+        return _run_in_group(job, args)
+    started: list[SubJobs] = []
 
-    def stages_of(repair_under: VelaOptions | None) -> _SubJobs:
-        started.append(_SubJobs(job, args, repair_under))
+    def stages_of(repair_under: VelaOptions | None) -> SubJobs:
+        started.append(SubJobs(job, args, repair_under))
         return started[-1]
 
     bench = FarmBench(job, args.target)
@@ -43,7 +48,17 @@ def run(job: Job, args: ModelArgs[TuneOptions]) -> TuneSummary:
     return started[0].summary
 
 
-class _SubJobs:
+def _run_in_group(job: Job, args: ModelArgs[TuneOptions]) -> TuneSummary:
+    """Each model is searched under its own tune, side by side with the others. The group then chooses."""
+    stages, options = SubJobs(job, args, None), args.options
+    if options.scheduler != "vela" and not stages.lowered.refusal:
+        stages.search()
+    builds = job.call("together", GroupArgs(args.target, options), list[str])
+    job.keep(get_value(job, builds[options.together.index(args.model)], Build), args.model, args.target)
+    return stages.summary
+
+
+class SubJobs:
     def __init__(self, job: Job, args: ModelArgs[TuneOptions], repair_under: VelaOptions | None) -> None:
         self._job, self._model, self._target, self._options = job, args.model, args.target, args.options
         self._blob = job.call(
@@ -103,6 +118,8 @@ class _SubJobs:
         if isinstance(entry, VelaOptions):
             stores |= entry == VelaOptions()
             return Call("vela", VelaArgs(self._blob, self._target, entry, self._options.keep_input, stores))
+        if isinstance(entry, Berthed):
+            return Call("berth", BerthArgs(self._stored(entry.entry), self._target, entry.berth))
         assert self._searched
         return Call("codegen", CodegenArgs(*self._searched, entry), cost=1)
 

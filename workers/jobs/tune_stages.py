@@ -5,7 +5,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from farm.spec.options import VelaOptions
+from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.target import Target
 from workers.jobs.context import Job
 from workers.npu.workload import Workload
@@ -13,8 +13,15 @@ from workers.pipeline.cascade.blocks import BlockRecord, tune_blocks
 from workers.pipeline.cascade.front import Front, Point, joined_fronts, search_front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.weights import WeightProfiles
+from workers.pipeline.image import Berth
 from workers.pipeline.system import system_of
-from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, stock_candidate
+from workers.pipeline.tune.candidates import (
+    Candidate,
+    Score,
+    berthed_candidate,
+    farm_candidate,
+    stock_candidate,
+)
 from workers.pipeline.tune.checks import Checked, check_candidate
 from workers.pipeline.tune.lowering import Lowered, lower, program_of, weight_profiles
 from workers.pipeline.tune.shortlist import Order
@@ -64,6 +71,17 @@ class CheckArgs(LoweredArgs, frozen=True):
     keep_input: bool
     source: str
     thorough: bool
+
+
+class BerthArgs(Struct, frozen=True):
+    candidate: str
+    target: Target
+    berth: Berth
+
+
+class GroupArgs(Struct, frozen=True):
+    target: Target
+    options: TuneOptions  # which name the models
 
 
 class Searched(Struct, frozen=True):
@@ -124,6 +142,10 @@ def run_vela(job: Job, args: VelaArgs) -> Built:
     lowered = get_value(job, args.lowered, Lowered)
     candidate = stock_candidate(lowered, args.target, args.options, args.keep_input)
     return _built(job, candidate) if args.stores else Built(None, candidate.score)
+
+
+def run_berth(job: Job, args: BerthArgs) -> Built:
+    return _built(job, berthed_candidate(get_value(job, args.candidate, Candidate), args.berth, args.target))
 
 
 def run_check(job: Job, args: CheckArgs) -> Checked:

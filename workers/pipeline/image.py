@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from farm.spec.build import Footprint
 from farm.spec.target import Target
@@ -41,6 +41,15 @@ class Stream:
     @cached_property
     def kernels(self) -> list[Kernel]:
         return [command for command in self.commands if isinstance(command, Kernel)]
+
+
+class Berth(NamedTuple):
+    """A model's place in an arena that several share, as offsets."""
+
+    shared: int  # below this, every model may write
+    start: int  # of its own part, for state and resident weights
+    end: int
+    total: int  # the end of the last model's
 
 
 class Container(Protocol):
@@ -116,6 +125,11 @@ class Image:
         """Those of the loader and the keeper."""
         graphs = (each for each in self.model.subgraphs[1:] if each.name in (LOADER, KEEPER))
         return [self.streams[each] for graph in graphs for each in graph.operators if each in self.streams]
+
+    @property
+    def recurring_commands(self) -> list[list[Command]]:
+        """Those of the other streams, which `cycles` counts."""
+        return [each.commands for each in self.streams.values() if each not in self.first_time_streams]
 
     @property
     def unplanned_bytes(self) -> int:

@@ -57,7 +57,7 @@ def inspect(file: bytes, target: Target) -> Inspection:
 
 def _kernel_costs(image: Image, target: Target) -> tuple[list[KernelCost], int]:
     """Each kernel's, and the cycles of the whole file."""
-    estimate = estimate_streams([stream.commands for stream in image.streams.values()], system_of(target))
+    estimate = estimate_streams(image.recurring_commands, system_of(target))
     rows = zip(image.kernels, kernel_cycles(estimate), estimate.kernel_costs, strict=False)
     return [
         KernelCost(

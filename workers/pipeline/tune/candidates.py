@@ -13,9 +13,10 @@ from workers.pipeline.cascade.front import Front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.residency import resident_schedule
 from workers.pipeline.cascade.schedule import quickest_schedule
+from workers.pipeline.codegen.berth import berthed, lasting_spans, shifted
 from workers.pipeline.codegen.generate import generate
 from workers.pipeline.formats.images import read_image
-from workers.pipeline.image import Image
+from workers.pipeline.image import Berth, Image
 from workers.pipeline.ir.transposes import CONVOLUTION, STRIDED
 from workers.pipeline.legalize.prepare import Prepared, compile_keeping_input, compile_prepared
 from workers.pipeline.repair.streams import mend_streams
@@ -51,6 +52,7 @@ class Candidate(Struct, frozen=True):
     notes: tuple[str, ...]
     origins: tuple[Origin | None, ...] | None = None
     repairs: tuple[Repair, ...] = ()  # of its command streams
+    berth: Berth | None = None
     absent: tuple[int, ...] = ()  # the lowering's kernels that it has no part of
 
     @property
@@ -84,6 +86,18 @@ def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer,
     )
     notes = lowered.build.notes + ((_REWRITE_NOTES[rewrite],) if rewrite else ())
     return Candidate(score, file, estimate.layers, notes, origins, absent=absent)
+
+
+def berthed_candidate(candidate: Candidate, berth: Berth, target: Target) -> Candidate:
+    """The same build, for its place among other models. Only addresses change, so its cycles stand."""
+    image = candidate.image
+    if candidate.score.scheduled_by == "farm":
+        image = berthed(image, berth)
+    elif lasting_spans(image):
+        image = shifted(image, berth)
+    file = keeping(image, berth.total)
+    score = replace(candidate.score, footprint=read_image(file).footprint(target))
+    return replace(candidate, score=score, file=file, berth=berth)
 
 
 def stock_candidate(lowered: Lowered, target: Target, options: VelaOptions, keep_input: bool) -> Candidate:

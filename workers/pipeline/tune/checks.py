@@ -9,6 +9,7 @@ from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.verify.hazards import check_hazards, overwrites_input, overwritten_inputs
 from workers.pipeline.verify.original import NO_SOURCE
+from workers.pipeline.verify.resident import berth_hazards
 from workers.pipeline.verify.schedule import check_schedule
 
 
@@ -20,6 +21,9 @@ class Checked(Struct, frozen=True):
 def check_candidate(
     candidate: Candidate, lowered: Lowered, target: Target, source: bytes, keep_input: bool, thorough: bool
 ) -> Checked:
+    if candidate.berth and (hazard := next(berth_hazards(candidate.image, candidate.berth), None)):
+        skipped = Check("skipped", "The hazard check failed.")
+        return Checked(Checks(Check("fail", hazard), skipped, skipped), True)
     if lowered.original:
         return _check_against_original(candidate, lowered, target, keep_input)
     is_narrowed = lowered.is_narrowed and candidate.score.scheduled_by == "farm"

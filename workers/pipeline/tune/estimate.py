@@ -52,8 +52,7 @@ def estimate_vela_build(build: VelaBuild, prepared: Prepared, target: Target) ->
 def estimate_image(
     image: Image, contexts: Sequence[KernelContext], prepared: Prepared, target: Target
 ) -> FileEstimate:
-    streams = [each.commands for each in image.streams.values() if each not in image.first_time_streams]
-    estimate = estimate_streams(streams, system_of(target))
+    estimate = estimate_streams(image.recurring_commands, system_of(target))
     cycles = kernel_cycles(estimate)
     by_source = defaultdict(list)
     for number, context in enumerate(contexts):

@@ -11,10 +11,16 @@ from workers.pipeline.cascade.blocks import tune_blocks
 from workers.pipeline.cascade.front import Front, Point, joined_fronts, search_front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.system import system_of
-from workers.pipeline.tune.candidates import Candidate, Score, farm_candidate, stock_candidate
+from workers.pipeline.tune.candidates import (
+    Candidate,
+    Score,
+    berthed_candidate,
+    farm_candidate,
+    stock_candidate,
+)
 from workers.pipeline.tune.checks import Checked, check_candidate
 from workers.pipeline.tune.lowering import lower, program_of, weight_profiles
-from workers.pipeline.tune.policy import Entry, tune
+from workers.pipeline.tune.policy import Berthed, Entry, tune
 from workers.pipeline.tune.shortlist import Order
 
 
@@ -57,7 +63,9 @@ class InProcess:
     def candidate(self, entry: Entry) -> Candidate:
         if entry not in self._candidates:
             self._candidates[entry] = (
-                stock_candidate(self.lowered, self._target, entry, self._options.keep_input)
+                berthed_candidate(self.candidate(entry.entry), entry.berth, self._target)
+                if isinstance(entry, Berthed)
+                else stock_candidate(self.lowered, self._target, entry, self._options.keep_input)
                 if isinstance(entry, VelaOptions)
                 else self._ours(entry)
             )

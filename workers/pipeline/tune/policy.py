@@ -4,7 +4,7 @@ The work itself is done by `Stages`, which may be this process or a farm.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from farm.spec.errors import ModelError, NoFitError
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.target import Target
 from workers.pipeline.cascade.front import Point
+from workers.pipeline.image import Berth
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.checks import Checked, objection
@@ -25,7 +26,15 @@ from workers.pipeline.tune.selection import front_of, ranking, rival_of, why_vel
 from workers.pipeline.tune.shortlist import Order, orders, spare_orders, vela_options
 from workers.pipeline.verify.original import NO_SOURCE
 
-Entry = VelaOptions | Order  # how one candidate is made: by Vela, or from our proposals
+
+class Berthed(NamedTuple):
+    """A candidate that is moved to its place among other models."""
+
+    entry: VelaOptions | Order
+    berth: Berth
+
+
+Entry = VelaOptions | Order | Berthed  # how one candidate is made: by Vela, or from our proposals
 
 
 class Stages(Protocol):

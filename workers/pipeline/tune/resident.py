@@ -18,11 +18,11 @@ from workers.pipeline.codegen.once import loading_stream
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.image import Image, KeepingContainer
 from workers.pipeline.ir.buffers import ALIGNMENT
+from workers.pipeline.system import system_of
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.limits import reserve_bytes
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.shortlist import Order
-from workers.pipeline.tune.system import system_of
 
 _WORTH_MENTIONING = 0.1  # of the cycles
 UNLIMITED = 1 << 31  # bytes, which is more than a plan can address
@@ -80,7 +80,16 @@ def solo_orders(
 
 
 def resident_orders(points: Sequence[Point], room: Room, lowered: Lowered, target: Target) -> list[Order]:
-    """One order, of the proposals that promise most: by the copies that they save, or with all resident."""
+    """One order for each rewrite of the Program."""
+    groups = (
+        [each for each in points if each.rewrite == name]
+        for name in dict.fromkeys(each.rewrite for each in points)
+    )
+    return [order for group in groups for order in _most_promising(group, room, lowered, target)]
+
+
+def _most_promising(points: Sequence[Point], room: Room, lowered: Lowered, target: Target) -> list[Order]:
+    """By turns: the quickest once the room is filled, the simplest, and the quickest as they are."""
     fitting = [each for each in points if each.least_fast_bytes <= min(room.passing, room.total)]
     if not fitting or room.resident <= 0:
         return []

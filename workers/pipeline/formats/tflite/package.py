@@ -11,7 +11,7 @@ from workers.pipeline.formats.tflite.reserve import runtime_bytes
 from workers.pipeline.formats.tflite.resident import kept_bytes, with_keeper, with_loader
 from workers.pipeline.formats.tflite.write import ALIGNMENT, write_model
 from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
-from workers.pipeline.image import Image, Stream
+from workers.pipeline.image import KEEPER, LOADER, Image, Stream
 
 
 def image_of(model: Model, file: bytes) -> Image:
@@ -67,6 +67,8 @@ class TfliteContainer:
         return runtime_bytes(self.model)
 
     def remarks(self, saved: int) -> list[str]:
+        if any(graph.name in (LOADER, KEEPER) for graph in self.model.subgraphs[1:]):
+            return ["It counts on the firmware to leave its arena alone between inferences."]
         return []
 
     def kept_bytes(self) -> int:

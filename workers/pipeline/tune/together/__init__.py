@@ -1,0 +1,1 @@
+"""Several models that take turns in one arena, under one pair of limits."""
