@@ -21,11 +21,12 @@ from farm.spec.errors import ModelError
 from farm.spec.options import Goal, Limits, TuneOptions
 from farm.spec.target import Target
 from farm.targets import builtin_target
+from farm.targets.lookup import target_of_file
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Score, stock_candidate
 from workers.pipeline.tune.checks import Checked
-from workers.pipeline.tune.compiled import target_name_of
+from workers.pipeline.tune.compiled import own_target
 from workers.pipeline.tune.in_process import InProcess
 from workers.pipeline.tune.policy import Entry, tune
 from workers.pipeline.vela.options import STOCK_OPTIONS
@@ -66,7 +67,7 @@ class Tunes(InProcess):
 
 def _for_its_own_target(path: Path) -> Tunes:
     file = path.read_bytes()
-    return Tunes(file, builtin_target(target_name_of(read_image(file))))
+    return Tunes(file, target_of_file(own_target(read_image(file))).target)
 
 
 @click.group(help=__doc__)
