@@ -17,7 +17,7 @@ from sqlalchemy import insert
 
 from farm import Farm
 from farm.cli import cli
-from farm.spec.build import Check, Checks, Placement
+from farm.spec.build import Check, Checks, Placement, Rival
 from farm.spec.jobs import digest
 from farm.store import tables
 from farm.store.artifacts import put_targets
@@ -26,6 +26,7 @@ from tests.support.services import Postgres
 
 RUNS, MODELS, LAYERS = 50, 50, 100
 TARGETS = ("himax-we2", "alif-e7-hp", "corstone-320", "nxp-imx93")
+OPTIONS = b'{"limits":{"sram":1138688}}'
 SOME_ID = digest("artifact", 5000)[:10]
 COMMANDS = [
     ["artifacts"],
@@ -102,11 +103,12 @@ def _result(
         | {"arena_bytes": sram, "sram_bytes": sram, "fast_scratch_bytes": 0, "flash_bytes": 10**5}
         | {"reserve_bytes": 2048, "npu_ops": LAYERS, "cpu_ops": 0, "input_overwritten": True}
         | {"checks": Checks(passed, passed, passed), "notes": (), "front": ()}
+        | {"against_vela": Rival("--optimise Size", 10**7, sram, sram, 10**5, True, 10**7)}
         | {"placements": [Placement(0, n, "CONV_2D", f"model/block{n}/conv", "npu") for n in range(LAYERS)]}
     )
     return {
         "jobs": [job | {"priority": 1, "cost": 0}],
-        "requests": [links | names | {"kind": "tune", "options": b"{}", "job_id": number, "cached": False}],
+        "requests": [links | names | {"kind": "tune", "options": OPTIONS, "job_id": number, "cached": False}],
         "artifacts": [artifact | links],
         "layers": layers,
     }

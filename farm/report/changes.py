@@ -38,10 +38,10 @@ def culprit_line(culprit: Culprit) -> str:
     else:
         what = f"{(culprit.new or 0) - (culprit.old or 0):+,} {METRICS[culprit.metric].label}"
         what += " (new)" if culprit.old is None else " (gone)" if culprit.new is None else ""
-    return f"#{culprit.index} {culprit.operator} {what}: {_short(culprit.name)}"
+    return f"#{culprit.index} {culprit.operator} {what}: {short_name(culprit.name)}"
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     """The end of a tensor's first name. Converters join the paths of fused operations with semicolons."""
     first = name.partition(";")[0]
     return first if len(first) <= _LONGEST_NAME else f"...{first[3 - _LONGEST_NAME :]}"

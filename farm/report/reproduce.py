@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from farm.files import path_component
-from farm.records import Detail
+from farm.records import Detail, Entry
 from farm.spec.file_kinds import SUFFIXES
 from farm.spec.target import Target
 from farm.targets import BUILTIN_TARGETS
@@ -44,10 +44,14 @@ def command(detail: Detail) -> str:
         words += ["--system-config", _SECTION, "--memory-mode", _SECTION]
     else:
         words += ["-t", detail.entry.target]
-    options = msgspec.json.decode(detail.entry.options)
+    return shlex.join([*words, *flags(detail.entry)])
+
+
+def flags(entry: Entry) -> list[str]:
+    options = msgspec.json.decode(entry.options)
     if options.pop("sram_is_default", False):  # the board's, which as a flag would lift the original's bound
         del options["limits"]["sram"]
-    return shlex.join([*words, *_flags(options)])
+    return list(_flags(options))
 
 
 def _is_in_group(detail: Detail) -> bool:

@@ -15,7 +15,10 @@ Built = Entry | Result
 
 # By the field of Limits: what people call it, and how much of it a build takes.
 _BUDGETS: dict[str, tuple[str, Callable[[Entry], int]]] = {
-    "sram": ("SRAM", lambda entry: (entry.sram_bytes or 0) + (entry.reserve_bytes or 0)),
+    "sram": (
+        "SRAM",
+        lambda entry: entry.shared_sram_bytes or (entry.sram_bytes or 0) + (entry.reserve_bytes or 0),
+    ),
     "flash": ("flash", lambda entry: entry.flash_bytes or 0),
 }
 
@@ -53,26 +56,42 @@ def brief(built: Built, rival: Rival) -> str:
     return f"vs Vela: {cycles} cycles, {sram} SRAM"
 
 
-def sentences(built: Built, rival: Rival) -> Iterator[str]:
-    """One build against Vela's, and why Vela's own printout differs."""
+def opening(built: Built, rival: Rival) -> str:
     if _is_same(built, rival):
-        yield f"This is Vela's own schedule ({rival.label})."
-    else:
-        opening = (
-            "Against Vela's best within the same limits"
-            if rival.fits
-            else "Nothing of Vela's fits. Against its nearest"
-        )
-        yield f"{opening} ({rival.label}), by the same estimator:"
-        for field in ("cycles", "sram_bytes", "arena_bytes", "flash_bytes"):
-            own, velas = getattr(built, field), getattr(rival, field)
-            if field != "arena_bytes" or velas > rival.sram_bytes:  # an arena in SRAM would be said twice
-                yield f"{METRICS[field].label} {velas:,} -> {own:,} ({percent(own, velas)})"
-    if rival.printed_cycles and built.cycles_by != "vela":
-        yield (
-            f"Vela itself prints {rival.printed_cycles:,} cycles for its build. "
-            "That is another estimator's count, which cannot be compared with these."
-        )
+        return f"This is Vela's own schedule ({rival.label})."
+    which = (
+        "Against Vela's best within the same limits"
+        if rival.fits
+        else "Nothing of Vela's fits. Against its nearest"
+    )
+    return f"{which} ({rival.label}), by the same estimator:"
+
+
+def figures(built: Built, rival: Rival) -> Iterator[tuple[str, int, int, str]]:
+    """Each metric that a Rival has: its label, Vela's value, the build's, and the change."""
+    for field, metric in () if _is_same(built, rival) else METRICS.items():
+        velas, own = getattr(rival, field, None), getattr(built, field, None)
+        said_twice = field == "arena_bytes" and rival.arena_bytes <= rival.sram_bytes
+        if velas is not None and own is not None and not said_twice:
+            yield metric.label, velas, own, percent(own, velas)
+
+
+def printout(built: Built, rival: Rival) -> str:
+    """Why the cycles that Vela prints are not the ones shown."""
+    if not rival.printed_cycles or built.cycles_by == "vela":
+        return ""
+    return (
+        f"Vela itself prints {rival.printed_cycles:,} cycles for its build. "
+        "That is another estimator's count, which cannot be compared with these."
+    )
+
+
+def sentences(built: Built, rival: Rival) -> Iterator[str]:
+    """One build against Vela's, for the terminal."""
+    yield opening(built, rival)
+    for label, velas, own, change in figures(built, rival):
+        yield f"{label} {velas:,} -> {own:,} ({change})"
+    yield from filter(None, [printout(built, rival)])
 
 
 def overall(builds: Iterable[tuple[Built, Rival | None]]) -> Iterator[str]:

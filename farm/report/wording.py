@@ -1,6 +1,6 @@
 """Phrases that the terminal and the HTML report share."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -58,6 +58,15 @@ def why(placed: Placement) -> str:
     return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences)
 
 
+def not_plain(placements: Iterable[Placement]) -> dict[tuple[str, str, str], list[str]]:
+    """The numbers of the CPU's operators and then of the rewritten ones, by place, operator and cause."""
+    alike = defaultdict(list)
+    for placed in sorted(placements, key=lambda each: each.where != "cpu"):
+        if placed.where in ("cpu", "rewritten"):
+            alike[placed.where, placed.operator, why(placed)].append(f"#{placed.index}")
+    return dict(alike)
+
+
 def on_cpu(placements: Iterable[Placement]) -> str:
     counts = Counter(placed.operator for placed in placements if placed.where == "cpu")
     return ", ".join(name if count == 1 else f"{count} {name}" for name, count in counts.items())
@@ -100,6 +109,6 @@ def sram_gap(detail: Detail) -> str:
         text += f" This target keeps {constants:,} bytes of weights and commands in SRAM throughout."
     if peak + constants < total:
         causes = "gaps between buffers, which keep one address for life, and tensors that no layer counts"
-        on_cpu = ", such as those of the CPU's operators" if entry.cpu_ops else ", such as state"
-        text += f" The other {total - peak - constants:,} are {causes}{on_cpu}."
+        example = "resident weights" if entry.resident_bytes else "the CPU's" if entry.cpu_ops else "state"
+        text += f" The other {total - peak - constants:,} are {causes}, such as {example}."
     return text

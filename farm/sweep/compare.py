@@ -32,6 +32,7 @@ METRICS = {
         Metric("fvp_cycles", "cycles on the FVP"),
         Metric("sram_bytes", "SRAM bytes"),
         Metric("arena_bytes", "arena bytes"),
+        Metric("shared_sram_bytes", "shared SRAM bytes"),
         Metric("flash_bytes", "flash bytes"),
         Metric("cpu_ops", "CPU operators", exact=True),
     )
