@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select, update
 
+from examples.builder import ModelBuilder
 from examples.models import autoencoder, keyword_spotter, resnet
 from farm import Farm
 from farm.spec.request import Model
@@ -89,6 +90,13 @@ def test_u85_is_rescheduled_and_velas_size_build_competes_without_chains(tune):
     assert (result.scheduled_by, result.cycles_by) == ("farm", "stream")
     theirs = {point.label: point.sram_bytes for point in result.front if point.scheduled_by == "vela"}
     assert 2 * result.sram_bytes < theirs["--optimise Size without Grouping"] < theirs["--optimise Size"]
+
+
+def test_on_u85_velas_other_options_are_tried_before_its_schedule_is_kept(tune):
+    net = ModelBuilder(0)
+    result = tune(net.build(net.unary("ABS", net.input((1, 64, 64, 16)))), "alif-e8", goal="sram")
+    assert result.scheduled_by == "vela"
+    assert "--optimise Performance without ReuseIFM" in {point.label for point in result.front}
 
 
 @pytest.mark.parametrize("options", [{}, {"scheduler": "vela"}, {"target": "ethos-u85-256"}], ids=str)

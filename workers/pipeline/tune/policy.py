@@ -24,6 +24,7 @@ from workers.pipeline.tune.measured import Bench, are_counted, describe, measure
 from workers.pipeline.tune.resident import reserve_of, resident_note, solo_orders
 from workers.pipeline.tune.selection import front_of, ranking, rival_of, why_vela_won
 from workers.pipeline.tune.shortlist import Order, orders, spare_orders, vela_options
+from workers.pipeline.vela.options import has_many_options
 from workers.pipeline.verify.original import NO_SOURCE
 
 
@@ -173,10 +174,22 @@ class _Contest:
         for order in ours:
             if isinstance(failure := outcomes[order], Exception):
                 self._note_failure(failure)
+        if (
+            has_many_options(self._target)
+            and not self._stages.lowered.original
+            and self._vela_leads(outcomes)
+        ):
+            wider = [each for each in vela_options(self._budget, footprint, True) if each not in outcomes]
+            outcomes |= zip(wider, self._stages.scores(wider), strict=True)
         scores = {entry: outcome for entry, outcome in outcomes.items() if isinstance(outcome, Score)}
         if isinstance(default, Exception) and (self._stages.lowered.original or not scores):
             raise default
         return scores
+
+    def _vela_leads(self, outcomes: dict[Entry, Score | Exception]) -> bool:
+        scores = [each for each in outcomes.values() if isinstance(each, Score)]
+        order = ranking(scores, self._budget, self._options.goal)
+        return not order or scores[order[0]].scheduled_by == "vela"
 
     def _our_orders(self) -> list[Order]:
         if self._why_not_ours:

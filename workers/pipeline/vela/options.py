@@ -66,10 +66,15 @@ class VelaSearch:
 
     @property
     def _features(self) -> tuple[str, ...]:
-        return _FEATURES + (_U85_FEATURES if self.target.family == "u85" else ())
+        return _FEATURES + (_U85_FEATURES if has_many_options(self.target) else ())
 
     def _without(self, size: int | None, *features: str) -> VelaOptions:
         return replace(self.within(size), disabled_features=self.base.disabled_features + features)
+
+
+def has_many_options(target: Target) -> bool:
+    """Whether Regor has chains and weight formats to choose from, and its default is often not its best."""
+    return target.family == "u85"
 
 
 def flags_of(options: VelaOptions) -> str:
