@@ -1,5 +1,8 @@
 import os
+import sys
 from importlib.metadata import distributions
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +72,11 @@ def arm_firmware():
     program("qemu-system-arm")
     if not any(distributions(name="mlia-ethos-u")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("mlia-ethos-u is not installed")
+
+
+@pytest.fixture
+def tosa_tools(monkeypatch):
+    """The extra `tosa`. `make install` keeps it in a folder of its own, since it pins an older NumPy."""
+    monkeypatch.syspath_prepend(Path(sys.prefix, "tosa"))
+    if find_spec("tosa_reference_model") is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("tosa-tools is not installed")

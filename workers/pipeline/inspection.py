@@ -12,10 +12,10 @@ from workers.npu.errors import NpuError
 from workers.npu.workload import mac_count
 from workers.pipeline.formats.images import is_compiled, read_image
 from workers.pipeline.image import Image
+from workers.pipeline.system import system_of
 from workers.pipeline.tune.compiled import check_target, operator_name
 from workers.pipeline.tune.estimate import bound_of, kernel_cycles
 from workers.pipeline.tune.limits import reserve_bytes
-from workers.pipeline.tune.system import system_of
 from workers.pipeline.verify.hazards import check_hazards
 
 _SHOWN_KERNELS = 10

@@ -41,5 +41,5 @@ def generate(lowering: Image, schedule: Schedule) -> Image:
 
 def _driver_data(stream: Stream, commands: bytes, cache_bytes: int) -> bytes:
     """A COP2 payload tells the driver how much fast scratch to provide."""
-    size = cache_bytes if stream.cache else stream.payload.fast_scratch_size
+    size = cache_bytes if stream.cache or cache_bytes else stream.payload.fast_scratch_size
     return pack_payload(msgspec.structs.replace(stream.payload, commands=commands, fast_scratch_size=size))
