@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -22,6 +22,7 @@ from farm.targets.lookup import target_of_file
 Models = PathLike | Model | Iterable[PathLike | Model]
 Targets = str | NamedTarget | Iterable[str | NamedTarget]
 
+IDENTIFIED: Any = OwnTarget | None  # what an `identify` job gives
 VELA_DEFAULTS = VelaOptions()
 
 
@@ -96,7 +97,7 @@ class Building(Session):
                 requests.append(
                     Request("tune", Model(model.name, b"", answer.error, model.path), "", None, options)
                 )
-            elif own := self._value(answer, OwnTarget):
+            elif own := self._value(answer, IDENTIFIED):
                 requests.append(build_request(model, target_of_file(own, memory_mode), options))
             else:
                 raise UsageError(NO_TARGET)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from farm.api.building import VELA_DEFAULTS, as_target
+from farm.api.building import IDENTIFIED, VELA_DEFAULTS, as_target
 from farm.api.session import PathLike, Session
 from farm.model_files import model_files, read_file
 from farm.spec.errors import ModelError, UsageError
@@ -14,7 +14,6 @@ from farm.spec.inspection import NOT_COMPILED, Inspection
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.partition import Partition
 from farm.spec.request import CheckOptions, Model
-from farm.spec.target import OwnTarget
 from farm.spec.verdict import Verdict, VerifyOptions
 from farm.store.artifacts import artifact_source, resolve_artifact
 from farm.store.blobs import read_blob
@@ -79,7 +78,7 @@ class Checking(Session):
         if target:
             named = as_target(target, memory_mode)
         else:
-            own = self.ask(Request("identify", model, "", None, TuneOptions()), OwnTarget)
+            own = self.ask(Request("identify", model, "", None, TuneOptions()), IDENTIFIED)
             if own is None:
                 raise ModelError(NOT_COMPILED)
             named = target_of_file(own, memory_mode)
