@@ -124,7 +124,9 @@ def original_candidate(lowered: Lowered, target: Target) -> Candidate:
     )
     score = Score("vela", "original", image.footprint(target), estimate.cycles, estimate.cycles_range)
     repairs = (Repair("stream"),) * bool(mends)
-    return Candidate(score, file, estimate.layers, tuple(mends), original.origins, repairs, original.added)
+    return Candidate(
+        score, file, estimate.layers, tuple(mends), original.origins, repairs, absent=original.added
+    )
 
 
 def vela_candidate(
