@@ -47,7 +47,7 @@ class Planner:
                 yield first + len(others) + 1, [demands.serial(Plan(first, first + len(others) + 1))]
                 continue
             for position in positions:
-                found = []
+                found: list[tuple[Plan, Demand]] = []
                 for whole in (Plan(position, position + 1), *self._chains.get(position + 1, ())):
                     found += demands.serial(whole), *demands.sliced(whole)
                 for config, group in self._groups_ending(position + 1):

@@ -52,8 +52,9 @@ class Schedule:
         """Where each kernel comes from, in running order."""
         for step, fast_bytes in zip(self.steps, self.fast_bytes, strict=True):
             if isinstance(step, Step):
-                for each in (step.part, *step.part.followers):
-                    yield KernelOrigin(each.number, step.box, each.source, fast_bytes, step.cascade)
+                part = step.part
+                for _, number, source in ((part.kernel, part.number, part.source), *part.followers):
+                    yield KernelOrigin(number, step.box, source, fast_bytes, step.cascade)
 
 
 class SliceEncodings(dict[WeightSlice, EncodedWeights]):

@@ -74,7 +74,9 @@ class _Lifter:
         return Program(
             self._accelerator,
             _with_scales_apart([Barrier(first), *nodes, *once, Barrier(last)]),
-            self._tensors.buffers(fixed={each.tensor for each in (*kept, *aliases.values())}),
+            self._tensors.buffers(
+                fixed={use.tensor for use in kept} | {each.tensor for each in aliases.values()}
+            ),
             bytes(self._constants),
             aliases,
         )
