@@ -61,6 +61,18 @@ def test_when_everything_fits_all_stay(target):
     assert facts.reserve_bytes >= image.container.runtime_bytes()
 
 
+@pytest.mark.parametrize("target", FAMILIES)
+def test_tables_and_constant_operands_stay_too(target):
+    net = ModelBuilder()
+    x = net.unary("TANH", net.conv(net.input((1, 12, 12, 8)), 8))
+    offsets = constant("offsets", np.arange(-4, 4, dtype=np.int8), x.quantization)
+    net.real[offsets] = np.zeros(8)
+    image = read_image(tuned(net.build(net.add(x, offsets)), target).artifact)
+    assert not any(
+        image.streams[each].constants for each in image.model.main.operators if each in image.streams
+    )
+
+
 def test_part_of_a_layer_stays_when_the_whole_cannot():
     net = ModelBuilder()
     model = net.build(net.fully_connected(net.input((1, 256)), 256))

@@ -146,6 +146,9 @@ class SearchOptions(Struct, frozen=True):
 
     # The shares of the spare memory that are tried for prefetching, in turn until one loses. The rest stays.
     prefetch_shares: tuple[float, ...] = (0, 0.08, 0.2, 0.45, 0.8)
+    # The most of it that goes to tables and constant operands, unless the weights leave more. No prefetch
+    # hides an operand's reads, so they come first, but a large one saves no more than weights do.
+    constants_share: float = 0.25
     resident_rounds: int = 3  # of picking by stall, each of which plays the schedule again
     resident_finalists: int = 3  # proposals that are spelt out again for the weights that they keep
 

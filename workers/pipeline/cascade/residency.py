@@ -1,22 +1,24 @@
 """Weights that stay in the arena between inferences: how much room they get, and which they are."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from workers.npu.commands import ARENA, Span
+from workers.npu.emit.ranges import bounds
 from workers.npu.rounding import round_down, round_up
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.proposals import Proposal, allocate_outline
-from workers.pipeline.cascade.schedule import Schedule, SliceEncodings, planner_of, schedule_of
+from workers.pipeline.cascade.schedule import Schedule, SliceEncodings, aligned, planner_of, schedule_of
 from workers.pipeline.cascade.steps import Outline, Step
 from workers.pipeline.cascade.transfers.playback import TransferPlanner, Transfers
 from workers.pipeline.cascade.weights import WeightSlice
 from workers.pipeline.ir.buffers import ALIGNMENT
-from workers.pipeline.ir.parts import Part
+from workers.pipeline.ir.parts import CONSTANT, Part
 
 Streams = tuple[Span, ...]  # the weights of a Part in the lowering
 SizeOf = Callable[[Part, WeightSlice], int]
@@ -47,8 +49,13 @@ def resident_schedule(proposals: Sequence[Proposal], room: Room, pricer: Pricer)
         return pricer.expected_bytes(part, piece.channels)
 
     options, encodings = pricer.options, SliceEncodings(pricer.program)
+    planners = [planner_of(each, expected_size, pricer) for each in proposals]
+    constants = _resident_constants(min(planners, key=lambda each: each.memory.sizes[ARENA]), room, pricer)
+    taken = sum(each.length for each in constants)
+    room = Room(room.total - taken, room.passing, room.resident - taken)
     rough = [
-        _best_split(each.outline, planner_of(each, expected_size, pricer), room, set()) for each in proposals
+        _best_split(each.outline, planner, room, set())
+        for each, planner in zip(proposals, planners, strict=True)
     ]
     finalists = sorted(rough, key=_merit)[: options.resident_finalists]
     refitted = min((_refitted(each, room, expected_size, pricer) for each in finalists), key=_merit)
@@ -58,7 +65,34 @@ def resident_schedule(proposals: Sequence[Proposal], room: Room, pricer: Pricer)
     )
     from_top = best.planner.plan(best.capacity, True, best.transfers.resident)
     transfers = min(best.transfers, from_top, key=lambda each: each.cycles)
-    return schedule_of(best.planner, transfers, encodings, pricer.program)
+    return _with_constants(schedule_of(best.planner, transfers, encodings, pricer.program), constants)
+
+
+def _resident_constants(smallest: TransferPlanner, room: Room, pricer: Pricer) -> list[Span]:
+    """Of the tables, constant operands and scales that are apart from weights, the shortest that fit."""
+    spans = set()
+    for part in pricer.program.parts():
+        operands = (view for view, tensor in zip(part.views, part.tensors, strict=True) if tensor == CONSTANT)
+        scales = part.kernel.scales if part.scales_apart or not part.kernel.weights else ()
+        spans.update(map(aligned, filter(None, (part.table, *map(bounds, operands), *scales))))
+    spare = min(room.total - round_up(smallest.memory.sizes[ARENA], ALIGNMENT), room.resident)
+    most = max(spare * pricer.options.constants_share, spare - sum(smallest.sizes.values()))
+    ordered = sorted((each for each in spans if each.length), key=lambda each: (each.length, each))
+    ends = accumulate(each.length for each in ordered)
+    return [span for span, end in zip(ordered, ends, strict=True) if end <= most]
+
+
+def _with_constants(schedule: Schedule, constants: list[Span]) -> Schedule:
+    if not constants:
+        return schedule
+    start = round_up(schedule.region_sizes[ARENA], ALIGNMENT)
+    *addresses, end = accumulate((each.length for each in constants), initial=start)
+    return dataclasses.replace(
+        schedule,
+        region_sizes={ARENA: end},
+        fast_bytes=[each + end - start for each in schedule.fast_bytes],
+        resident_constants=dict(zip(constants, addresses, strict=True)),
+    )
 
 
 def _merit(split: _Split) -> tuple[bool, float, int]:

@@ -1,12 +1,12 @@
 """A Schedule: the quickest of some proposals, with its real weights and every DMA placed."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, product
 from typing import NamedTuple
 
-from workers.npu.commands import ARENA, Dma, Kernel
-from workers.npu.rounding import round_up
+from workers.npu.commands import ARENA, Dma, Kernel, Span
+from workers.npu.rounding import round_down, round_up
 from workers.npu.weights.codec import WeightReader
 from workers.pipeline.cascade.memory.memory_map import MemoryMap, buffers_of
 from workers.pipeline.cascade.pricing import Pricer
@@ -43,10 +43,16 @@ class Schedule:
     fast_region: int
     fast_bytes: list[int]  # in use at each step
     resident: dict[WeightSlice, int]  # the addresses of the weights that stay, end to end atop the arena
+    resident_constants: dict[Span, int] = field(default_factory=dict)  # `aligned` spans, above those
 
     @property
     def resident_weights(self) -> bytes:
-        return b"".join(self.weights[each].data for each in self.resident)
+        """And the other constants that stay."""
+        constants = self.program.constants
+        others = (
+            constants[each.address : each.end].ljust(each.length, b"\0") for each in self.resident_constants
+        )
+        return b"".join([*(self.weights[each].data for each in self.resident), *others])
 
     def origins(self) -> Iterator[KernelOrigin]:
         """Where each kernel comes from, in running order."""
@@ -55,6 +61,12 @@ class Schedule:
                 part = step.part
                 for _, number, source in ((part.kernel, part.number, part.source), *part.followers):
                     yield KernelOrigin(number, step.box, source, fast_bytes, step.cascade)
+
+
+def aligned(span: Span) -> Span:
+    """A copy of this keeps the alignment of what is in the span."""
+    start = round_down(span.address, ALIGNMENT)
+    return Span(span.region, start, round_up(span.end, ALIGNMENT) - start)
 
 
 class SliceEncodings(dict[WeightSlice, EncodedWeights]):

@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from workers.npu.commands import CONSTANTS, INTERNAL, Dma, DmaSide, FeatureMap, Kernel, Span
 from workers.npu.emit.ranges import bounds
-from workers.pipeline.cascade.schedule import Schedule
+from workers.pipeline.cascade.schedule import Schedule, aligned
 from workers.pipeline.cascade.steps import Step
 from workers.pipeline.cascade.transfers.playback import Load
 from workers.pipeline.cascade.transfers.tables import TableLoad
 from workers.pipeline.cascade.weights import WeightSlice
+from workers.pipeline.ir.buffers import ALIGNMENT
 from workers.pipeline.ir.constants import Constants
 from workers.pipeline.ir.parts import (
     CONSTANT,
@@ -29,7 +30,7 @@ class Linker:
         self._shares_constants = shares_constants
         self.constants = Constants(schedule.program.constants)  # of the stream that is being linked
         self.regions: list[Constants] = []  # of each stream so far
-        self._shifts: dict[FeatureMap, int] = {}
+        self._shifts: dict[FeatureMap, tuple[int, int]] = {}  # a region, and a distance
 
     def streams(self) -> list[list[Kernel | Dma]]:
         streams: list[list[Kernel | Dma]] = []
@@ -58,10 +59,19 @@ class Linker:
     def _slice_address(self, piece: WeightSlice) -> int:
         return self.constants.add(self._schedule.weights[piece].data)
 
+    def _constant(self, span: Span) -> Span:
+        """Where a span of the lowering's constants now lies."""
+        address = self._schedule.resident_constants.get(aligned(span))
+        if address is None:
+            return self.constants.carry_over(span)
+        return Span(self._fast_region, address + span.address % ALIGNMENT, span.length)
+
     def _dma(self, load: Load) -> Dma:
         if isinstance(load, TableLoad):
-            source = self.constants.carry_over(load.source)
-            return Dma(0, DmaSide(CONSTANTS, source.address), DmaSide(INTERNAL, load.address), source.length)
+            source = self._constant(load.source)
+            return Dma(
+                0, DmaSide(source.region, source.address), DmaSide(INTERNAL, load.address), source.length
+            )
         return Dma(
             0,
             DmaSide(CONSTANTS, self._slice_address(load.piece)),
@@ -71,7 +81,7 @@ class Linker:
 
     def _linked_copy(self, dma: Dma, copy: Copy) -> Dma:
         operands = [
-            self.constants.carry_over(Span(*operand, length))[:2] if tensor == CONSTANT else operand
+            self._constant(Span(*operand, length))[:2] if tensor == CONSTANT else operand
             for tensor, operand, length in zip(copy.tensors, dma_operands(dma), copy.lengths, strict=True)
         ]
         return with_dma_operands(dma, operands)
@@ -98,7 +108,7 @@ class Linker:
             ]
             first = replace(first, scales=tuple(spans[: len(scales)]), weights=tuple(spans[len(scales) :]))
         if part.scales_apart or not step.weights:
-            first = replace(first, scales=tuple(map(self.constants.carry_over, part.kernel.scales)))
+            first = replace(first, scales=tuple(map(self._constant, part.kernel.scales)))
         *inputs, output = views_of(chain)
         inputs = [
             self._relocated(view, whole) if tensor == CONSTANT else view
@@ -109,8 +119,10 @@ class Linker:
     def _relocated(self, stripe: FeatureMap, whole: FeatureMap) -> FeatureMap:
         if whole not in self._shifts:
             span = bounds(whole)
-            self._shifts[whole] = self.constants.carry_over(span).address - span.address
-        return replace(stripe, bases=(stripe.bases[0] + self._shifts[whole], 0, 0, 0))
+            region, address, _ = self._constant(span)
+            self._shifts[whole] = region, address - span.address
+        region, shift = self._shifts[whole]
+        return replace(stripe, region=region, bases=(stripe.bases[0] + shift, 0, 0, 0))
 
 
 def _with_table(kernel: Kernel, table: Span) -> Kernel:

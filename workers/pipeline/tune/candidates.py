@@ -70,7 +70,7 @@ def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer,
     generated = generate(lowered.build.image, schedule)
     file = (
         keeping(generated, schedule.region_sizes[ARENA], schedule.resident_weights)
-        if schedule.resident
+        if schedule.resident or schedule.resident_constants
         else generated.container.write(generated)
     )
     image = read_image(file)  # what is judged is the file

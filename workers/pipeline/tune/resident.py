@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from farm.spec.build import Build
 from farm.spec.options import TuneOptions
 from farm.spec.target import Target
-from workers.npu.commands import ARENA, CONSTANTS, Command, Dma, Kernel, Span
+from workers.npu.commands import ARENA, CONSTANTS, Command, Dma, Kernel
 from workers.npu.cost.channels import dma_cycles
 from workers.npu.cost.stream import estimate_streams
 from workers.npu.rounding import round_down
@@ -43,7 +43,7 @@ def why_none_stay(lowered: Lowered, target: Target, options: TuneOptions) -> str
         return "the goal is the least SRAM"
     if options.scheduler == "vela" or lowered.refusal:
         return "Vela's schedules cannot keep them"
-    return None if any(each.weights for each in lowered.build.image.kernels) else "the NPU reads none"
+    return None
 
 
 def keeping(image: Image, arena_bytes: int, weights: bytes = b"") -> bytes:
@@ -120,15 +120,17 @@ def cycles_per_byte(target: Target) -> float:
 
 
 def unstalled_cycles(image: Image, target: Target) -> int:
-    """What the image's kernels would take with all their weights in the arena."""
+    """What the image's kernels would take with all their constants in the arena."""
 
     def at_hand(command: Command) -> Command:
-        if isinstance(command, Kernel) and command.weights:
-            weights, scales = (
-                [Span(ARENA, *each[1:]) for each in spans] for spans in (command.weights, command.scales)
-            )
-            return replace(command, weights=tuple(weights), scales=tuple(scales))
-        return command
+        if not isinstance(command, Kernel):
+            return command
+        weights, scales = (
+            tuple(each._replace(region=ARENA) for each in spans)
+            for spans in (command.weights, command.scales)
+        )
+        kernel = command.with_inputs(replace(each, region=ARENA) for each in command.inputs)
+        return replace(kernel, weights=weights, scales=scales)
 
     def is_prefetch(command: Command) -> bool:
         return isinstance(command, Dma) and (command.source.region, command.destination.region) == (

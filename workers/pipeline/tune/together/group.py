@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from farm.spec.build import Build
 from farm.spec.errors import ModelError, NoFitError
+from farm.spec.jobs import sha256
 from farm.spec.options import Goal, Limits, TuneOptions, VelaOptions
 from farm.spec.sharing import CACHE_LINE, Tenant, shared_arena_bytes
 from farm.spec.target import Target
@@ -228,9 +229,10 @@ class _Group:
 
     def _explained(self, builds: list[Build]) -> list[Build]:
         sram, cycles = self._claim_of(builds).sram(self._target), sum(each.facts.cycles for each in builds)
+        ids = ", ".join(sha256(each.artifact)[:10] for each in builds)
         summary = (
             f"The {len(builds)} models take turns in {sram:,} bytes of SRAM, reserves included, and "
-            f"{cycles:,} cycles in all. Use these builds only with each other."
+            f"{cycles:,} cycles in all. Use these builds only with each other: {ids}."
         )
         explained = []
         for member, build in zip(self._members, builds, strict=True):
