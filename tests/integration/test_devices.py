@@ -115,6 +115,16 @@ def test_a_device_that_finds_every_build_wrong_withholds_none(bench, device):
     assert emulated.sram_bytes + emulated.reserve_bytes <= 16 * 1024
 
 
+def test_nothing_is_handed_out_if_ours_are_wrong_and_velas_right_build_does_not_fit(bench, device):
+    [least] = bench.tune(cascading_model(), TARGET, goal="sram")
+    limit = least.sram_bytes + least.reserve_bytes + 64
+    device.behave(corrupt_within=limit)
+    [result] = bench.tune(cascading_model(), TARGET, sram=limit, measure=True)
+    assert (result.status, result.cause) == ("failed", "model")
+    assert "differs from the simulator's" in result.error
+    assert "withheld" in bench.get(least.artifact)[0].error
+
+
 def test_every_sample_is_kept_with_its_firmware(artifact, bench, device):
     measure = "measure", artifact, "--run", "--runner", device.command
     device.behave(cycles=1000)

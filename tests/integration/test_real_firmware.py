@@ -38,6 +38,7 @@ CASES = {
     "u55": (keyword_spotter, U55, {"goal": "sram"}),
     "u55-mixed": (mixed_graph, U55, {"goal": "sram"}),
     "u55-state": (accumulators, U55, {}),
+    "u55-resident": (keyword_spotter, U55, {"resident_weights": True}),
     "u65-cache": (small_model, "ethos-u65-256", {}),
     "u65-mixed": (mixed_graph, U65, {"goal": "sram"}),
     "u55-resident": (keyword_spotter, U55, {"resident_weights": True, "sram": "32KiB"}),
@@ -56,6 +57,7 @@ def test_a_tuned_build_allocates_in_its_arena_and_gives_the_simulators_outputs(q
     model, target, options = CASES[case]
     [tuned] = qemu.tune(Model(case, model()), target, **options)
     assert tuned.cpu_ops or "mixed" not in case
+    assert bool(tuned.resident_bytes) == ("resident" in case)
     assert bool(tuned.resident_bytes) == ("resident" in case)
     [sample] = qemu.run_on_device(tuned.artifact)
     assert sample.result.status == "ok", sample.result.error

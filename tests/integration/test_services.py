@@ -206,8 +206,8 @@ def test_no_measurement_is_lost_or_overlaps_while_device_workers_die_and_hang(ma
 
     cluster.workers(2)
     [built] = farm.build(Model("small", small_model()), target)
-    for device in first, second:
-        device.behave(hang=True)
+    first.behave(hang=True)
+    second.behave(seconds=1.5)  # so that work is left when the first is back
     doomed, hanging = offer(first), offer(second, "--job-timeout", 6)
     listed = farm_cli("workers", "--db", farm.settings.db).stdout
     assert listed.count(target) == listed.count("idle") == 2
@@ -221,10 +221,11 @@ def test_no_measurement_is_lost_or_overlaps_while_device_workers_die_and_hang(ma
     offer(first)
 
     # The second worker's runner hangs until its time is up, and then the worker itself does, in a run.
+    second.behave(hang=True)
     wait_until(lambda: second.events("hang"))
     second.behave(seconds=0.5)
     farm.wait(queued.result.batch)
-    first.behave(seconds=0.3)
+    first.behave(seconds=1)
     runs = len(second.events("start"))
     [later, *_] = farm.run_on_device(built.artifact, samples=4, detach=True)
     wait_until(lambda: len(second.events("start")) > runs)
@@ -234,7 +235,7 @@ def test_no_measurement_is_lost_or_overlaps_while_device_workers_die_and_hang(ma
     hanging.terminate()
     hanging.wait()
 
-    assert [each.status for each in farm.wait(queued.result.batch)] == ["ok"] * 50
+    assert [each.error or each.status for each in farm.wait(queued.result.batch)] == ["ok"] * 50
     assert {"lost", "faulted"} <= set(endings(farm, queued.result.batch))
     assert "lost" in endings(farm, later.result.batch)
     assert farm.sql("SELECT count(*) FROM v_measurements").rows == [(54,)]

@@ -67,6 +67,7 @@ def main(script_path, folder):
     corrupts = artifact in script.get("corrupt", ()) or artifact not in script.get(
         "corrupt_all_but", [artifact]
     )
+    corrupts |= request["arena_size"] <= script.get("corrupt_within", 0)
     for index, output in enumerate(expected_outputs(folder)):
         (folder / f"output-{index}.bin").write_bytes(bytes([output[0] ^ corrupts]) + output[1:])
     cycles = script.get("counts", {}).get(artifact, script.get("cycles", 100_000))
