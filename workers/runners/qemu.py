@@ -5,6 +5,7 @@ registers are a page of plain memory. When it waits for the NPU, the stream that
 """
 
 import struct
+from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -49,6 +50,7 @@ _CREATE_INTERPRETER = (
 # A MicroResourceVariables: where its records are, how many there may be, and how many there are.
 _VARIABLES, _VARIABLE_BYTES = struct.Struct("<3I4x"), 20
 _INVOKE = ("_ZN3arm3app3fwk4tflm9TflmModel12RunInferenceEv", "_ZN3arm3app3fwk2et7EtModel12RunInferenceEv")
+_AFTER_OPERATOR = "_ZN6tflite14MicroAllocator20ResetTempAllocationsEv"
 _FINISHED, _CRASHED = "hal_platform_release", ("DefaultHandler", "_exit")
 _NEEDED = {"ethosu_init", "ethosu_semaphore_take", "ethosu_irq_handler", "ethosu_drv", _FINISHED}
 
@@ -87,6 +89,16 @@ def run_in_qemu(
     return Inference(outputs, result)
 
 
+def instructions_by_operator(assignment: Assignment) -> list[int]:
+    """For a .tflite with one subgraph. The first operator's count includes the start of `Invoke()`."""
+    image = kit.find_image(assignment, "300", None)
+    with start_emulator(image, counting=True) as emulator:
+        wiring = _Wiring(emulator, read_symbols(image), assignment)
+        wiring.run(counting=True, by_operator=True)
+        kit.read_log(emulator.uart(), assignment)
+    return [end - start for start, end in pairwise([0, *wiring.operator_ends])]
+
+
 class _Wiring:
     """Stands between the firmware and the hardware that QEMU lacks, at breakpoints."""
 
@@ -95,6 +107,7 @@ class _Wiring:
         self._accelerator = kit.accelerator_for(assignment)
         self._stops: dict[int, str] = {}
         self.instructions: int | None = None
+        self.operator_ends: list[int] = []
         arena = _POOL if assignment.is_pte else _ARENA
         self._memories = {
             kit.MODEL_ADDRESS: len(assignment.model),
@@ -113,7 +126,7 @@ class _Wiring:
         identity = _IDS[self._accelerator.family], _PRIVILEGED, self._accelerator.config_word
         self._registers[[_ID, _PROT, _CONFIG]] = identity
 
-    def run(self, counting: bool) -> None:
+    def run(self, counting: bool, by_operator: bool = False) -> None:
         emulator, request = self._emulator, self._request
         hooked = "verify_platform", "ethosu_init", "ethosu_semaphore_take", _CREATE_ALLOCATOR, _FINISHED
         for name in self._symbols.keys() & {
@@ -139,6 +152,10 @@ class _Wiring:
             elif stop in _INVOKE:
                 started = emulator.instructions()
                 self._stop_at(emulator.register(LINK) & ~THUMB, "return")
+                if by_operator:
+                    self._stop_at(self._symbols[_AFTER_OPERATOR], _AFTER_OPERATOR)
+            elif stop == _AFTER_OPERATOR:
+                self.operator_ends.append(emulator.instructions() - started)
             elif stop == "return":
                 self.instructions = emulator.instructions() - started
             else:
