@@ -38,7 +38,6 @@ CASES = {
     "u55": (keyword_spotter, U55, {"goal": "sram"}),
     "u55-mixed": (mixed_graph, U55, {"goal": "sram"}),
     "u55-state": (accumulators, U55, {}),
-    "u55-resident": (keyword_spotter, U55, {"resident_weights": True}),
     "u65-cache": (small_model, "ethos-u65-256", {}),
     "u65-mixed": (mixed_graph, U65, {"goal": "sram"}),
     "u55-resident": (keyword_spotter, U55, {"resident_weights": True, "sram": "32KiB"}),
