@@ -57,7 +57,6 @@ def test_a_tuned_build_allocates_in_its_arena_and_gives_the_simulators_outputs(q
     [tuned] = qemu.tune(Model(case, model()), target, **options)
     assert tuned.cpu_ops or "mixed" not in case
     assert bool(tuned.resident_bytes) == ("resident" in case)
-    assert bool(tuned.resident_bytes) == ("resident" in case)
     [sample] = qemu.run_on_device(tuned.artifact)
     assert sample.result.status == "ok", sample.result.error
     assert (sample.run.result.source, sample.run.result.npu_cycles) == ("emulator", None)
