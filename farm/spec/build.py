@@ -90,6 +90,7 @@ class Rival(Struct, frozen=True):
     flash_bytes: int
     fits: bool  # if none of Vela's does, this is the nearest
     printed_cycles: int | None  # by Vela's own estimator
+    shared_sram_bytes: int | None = None  # of Vela's builds of all the models that take turns
 
 
 class Placed(Struct, frozen=True):

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,24 @@ def test_pass_regress_run_again_and_accept(monkeypatch, tmp_path):
     assert "net on ethos-u55-128: regressed (model changed)" in said
     farm_cli(*said.split("writes: farm ")[1].split())
     farm_cli("diff", "--against", "base.json")
+
+
+def test_another_vela_shares_the_store_and_none_of_its_builds(tmp_path):
+    """The same Vela under a later version's metadata, which is all that the toolchain reads."""
+    (tmp_path / "trial/ethos_u_vela-5.99.dist-info").mkdir(parents=True)
+    (tmp_path / "trial/ethos_u_vela-5.99.dist-info/METADATA").write_text(
+        "Name: ethos-u-vela\nVersion: 5.99\n"
+    )
+    manifest = write_manifest(tmp_path, {"net": small_model()}, **ONE_TARGET)
+    farm_cli("sweep", manifest)
+    trial = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "trial"), str(ROOT)])}
+    sweep = [sys.executable, "-m", "farm", "sweep", manifest, "--name", "new-vela", "--json"]
+    assert not json.loads(subprocess.check_output(sweep, env=trial))[0]["cached"]
+    assert [farm_json("show", run)["vela_version"] for run in ("nightly", "new-vela")] == [
+        version("ethos-u-vela"),
+        "5.99",
+    ]
+    assert farm_json("diff", "nightly", "new-vela")["unchanged"] == 1
 
 
 def test_an_unfinished_or_cancelled_run_makes_no_baseline(tmp_path):

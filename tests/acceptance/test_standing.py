@@ -48,6 +48,15 @@ def test_a_tune_stands_against_the_build_that_vela_alone_gives(tmp_path):
     assert "Nothing of Vela's fits" in words(*tune, "--sram", tight)
 
 
+def test_a_group_stands_against_velas_builds_of_the_whole_group():
+    models = [Model("a", small_model()), Model("b", small_model(1, kernel=5))]
+    with Farm() as farm:
+        ours, velas = (
+            farm.tune(models, U55, goal="sram", together=True, scheduler=by) for by in ("any", "vela")
+        )
+    assert ours[0].against_vela.shared_sram_bytes == velas[0].shared_sram_bytes > ours[0].shared_sram_bytes
+
+
 def test_a_runs_report_has_milliseconds_and_headroom(tmp_path):
     manifest = write_manifest(tmp_path, {"net": small_model()}, 'sram = "64KiB"', 'flash = "1MiB"')
     built = farm_json("sweep", manifest)[1]  # on himax-we2, at 400 MHz

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from farm.spec.build import Build
+from farm.spec.build import Build, Rival
 from farm.spec.errors import ModelError, NoFitError
 from farm.spec.jobs import sha256
 from farm.spec.options import Goal, Limits, TuneOptions, VelaOptions
@@ -30,7 +30,7 @@ from workers.pipeline.tune.resident import (
     unstalled_cycles,
     why_none_stay,
 )
-from workers.pipeline.tune.selection import LEAST_GAIN
+from workers.pipeline.tune.selection import LEAST_GAIN, as_rival
 from workers.pipeline.tune.shortlist import orders, vela_options
 from workers.pipeline.tune.together.choice import Claim, Combination, best_combination
 from workers.pipeline.tune.together.rooms import Bidder, rooms
@@ -235,16 +235,33 @@ class _Group:
             f"{cycles:,} cycles in all. Use these builds only with each other: {ids}."
         )
         explained = []
-        for member, build in zip(self._members, builds, strict=True):
+        for member, build, rival in zip(self._members, builds, self._rivals(), strict=True):
             notes = [*build.facts.notes, *member.notes, summary]
             if self._options.resident_weights:
                 notes += filter(
                     None, [resident_note(build, (), member.lowered, member.budget, self._options)]
                 )
-            explained.append(
-                replace(build, facts=replace(build.facts, notes=tuple(notes), shared_sram_bytes=sram))
-            )
+            facts = replace(build.facts, notes=tuple(notes), shared_sram_bytes=sram, against_vela=rival)
+            explained.append(replace(build, facts=facts))
         return explained
+
+    def _rivals(self) -> list[Rival | None]:
+        """Each model's part in the best group of Vela's builds alone."""
+        velas = [
+            [one for one in each.scores.values() if one.scheduled_by == "vela"] for each in self._members
+        ]
+        if not all(velas):
+            return [None] * len(velas)
+        menus = [[*map(each.claim, scores)] for each, scores in zip(self._members, velas, strict=True)]
+        best = best_combination(menus, self._target, self._options.limits, self._options.goal)
+        fits, sram = (
+            not best.claim.shortfall(self._target, self._options.limits),
+            best.claim.sram(self._target),
+        )
+        return [
+            replace(as_rival(scores[pick], fits), shared_sram_bytes=sram)
+            for scores, pick in zip(velas, best.picks, strict=True)
+        ]
 
     def _no_fit(self, nearest: Claim) -> NoFitError:
         limits, target, sentences = self._options.limits, self._target, []
