@@ -55,9 +55,15 @@ def test_strided_copies_need_less_memory():
     [
         (planar(dtype="int16", planar_output=True), {"", STRIDED}),
         (planar((3, 7, 5)), {"", STRIDED}),
+        (planar((16, 24, 16)), {"", STRIDED}),
         (planar(order=(0, 2, 1, 3)), {""}),
     ],
-    ids=["int16, and back to planes", "pixels that fill no groups", "another permutation"],
+    ids=[
+        "int16, and back to planes",
+        "pixels that fill no groups",
+        "too many channels to convolve",
+        "another permutation",
+    ],
 )
 def test_a_rewrite_is_offered_only_where_it_is_exact(model, expected):
     found = best_of_each_rewrite(model, "ethos-u55-128", "cycles")

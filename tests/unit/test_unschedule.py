@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from examples.builder import ModelBuilder
+from examples.models import keyword_spotter
 from farm.spec.errors import ModelError
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.targets import builtin_target
@@ -105,13 +106,14 @@ def test_a_wrong_merge_leaves_the_file_as_it_is(monkeypatch):
     assert tuned.facts.layers
 
 
-def test_a_first_layer_that_the_size_build_left_dense_is_sparse_again():
-    target = "ethos-u85-256"
-    file = stock("keyword_spotter", target, SIZE)
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_first_layer_that_the_size_build_left_dense_is_sparse_again(dtype):
+    target, model = "ethos-u85-256", keyword_spotter(dtype=dtype)
+    file = stock(model, target, SIZE)
     images = (
         read_image(file),
         lifted(file, target).build.image,
-        read_image(lowering("keyword_spotter", target)),
+        read_image(lowering(model, target)),
     )
     assert [image.kernels[0].weight_format.sparse for image in images] == [False, True, True]
 

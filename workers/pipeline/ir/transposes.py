@@ -38,7 +38,8 @@ from workers.pipeline.ir.parts import CONSTANT, Node, Part
 from workers.pipeline.ir.program import Program
 
 STRIDED, CONVOLUTION = "strided", "convolution"
-_MOST_CHANNELS = 8  # the rows of one sub-kernel; with more, a pass for each is slower than Vela's way too
+_MOST_CHANNELS = 64  # each is a Part, and a cascade holds only so many; 16 was seen to gain
+_MOST_CONVOLVED = 8  # channels: the rows of one sub-kernel
 _GROUP = 8  # pixels that the convolution takes as channels: the least that leaves no MAC idle
 _LONGEST_AXIS = 1 << 16
 _UNIT_SHIFT = 30
@@ -59,7 +60,8 @@ class Transpose(NamedTuple):
     def can_convolve(self) -> bool:
         groups, rest = divmod(self.pixels, _GROUP)
         is_bytes = self.parts[0].kernel.ifm.element_size == 1
-        return self.from_planes and is_bytes and not rest and groups <= _LONGEST_AXIS
+        fits = groups <= _LONGEST_AXIS and self.channels <= _MOST_CONVOLVED
+        return self.from_planes and is_bytes and not rest and fits
 
 
 def find_transposes(program: Program) -> list[Transpose]:

@@ -61,7 +61,7 @@ def _would_gain_if_sparse(kernel: Kernel) -> bool:
     Sparse, such a kernel keeps its blocks and takes twice as many taps at a time.
     """
     height, width = kernel.window.taps
-    is_shallow = kernel.ifm.shape.depth <= BRICK and kernel.ifm.element_size == 1
+    is_shallow = kernel.ifm.shape.depth <= BRICK and kernel.ifm.element_size <= 2
     return (
         kernel.weight_format == WeightFormat(part_kernel=True)
         and bool(kernel.weights)
