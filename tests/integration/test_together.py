@@ -17,10 +17,12 @@ from farm.spec.options import Limits, TuneOptions
 from farm.spec.request import Model
 from farm.sweep.manifest import read_manifest
 from farm.targets import named_target
+from tests.support import toy_jobs
 from tests.support.cluster import farm_json
 from tests.support.firmware import STRICT, run
 from tests.support.stateful_models import accumulators, counted_loop, ends_on_cpu
 from tests.support.sweeps import program
+from workers.jobs import KINDS
 from workers.pipeline.execute.device import Device
 from workers.pipeline.execute.samples import TensorSpec, random_sample
 from workers.pipeline.formats.images import read_image
@@ -268,6 +270,13 @@ def test_a_bad_model_fails_its_group_and_a_bad_group_is_refused():
         ]:
             with pytest.raises(UsageError, match=message):
                 farm.tune(models, HIMAX, together=True)
+
+
+@pytest.mark.usefixtures("folder")
+def test_an_accident_fails_the_group_rather_than_give_its_models_different_answers(monkeypatch):
+    monkeypatch.setitem(KINDS, "codegen", toy_jobs.KINDS["toy"])  # which cannot read its arguments
+    with Farm(concurrency=1) as farm:
+        assert [each.status for each in farm.tune(".", HIMAX, together=True)] == ["failed"] * 2
 
 
 @pytest.mark.usefixtures("folder")

@@ -20,7 +20,7 @@ from workers.pipeline.cascade.weights import WeightSlice
 from workers.pipeline.ir.buffers import ALIGNMENT
 from workers.pipeline.ir.parts import CONSTANT, Part
 
-Streams = tuple[Span, ...]  # the weights of a Part in the lowering
+PartWeights = tuple[Span, ...]  # the weights of a Part in the lowering
 SizeOf = Callable[[Part, WeightSlice], int]
 
 
@@ -70,7 +70,7 @@ def resident_schedule(proposals: Sequence[Proposal], room: Room, pricer: Pricer)
 
 def _resident_constants(smallest: TransferPlanner, room: Room, pricer: Pricer) -> list[Span]:
     """Of the tables, constant operands and scales that are apart from weights, the shortest that fit."""
-    spans = set()
+    spans: set[Span] = set()
     for part in pricer.program.parts():
         operands = (view for view, tensor in zip(part.views, part.tensors, strict=True) if tensor == CONSTANT)
         scales = part.kernel.scales if part.scales_apart or not part.kernel.weights else ()
@@ -99,7 +99,7 @@ def _merit(split: _Split) -> tuple[bool, float, int]:
     return split.planner.memory.sizes[ARENA] > split.capacity, split.transfers.cycles, split.capacity
 
 
-def _best_split(outline: Outline, planner: TransferPlanner, room: Room, first: set[Streams]) -> _Split:
+def _best_split(outline: Outline, planner: TransferPlanner, room: Room, first: set[PartWeights]) -> _Split:
     """Of the divisions of the spare memory between prefetching and resident weights, `first` among them."""
     least, most = round_up(planner.memory.sizes[ARENA], ALIGNMENT), min(room.passing, room.total)
     weights = sum(planner.sizes.values())
@@ -121,19 +121,21 @@ def _best_split(outline: Outline, planner: TransferPlanner, room: Room, first: s
     return best
 
 
-def _with_residents(planner: TransferPlanner, capacity: int, spare: int, first: set[Streams]) -> Transfers:
+def _with_residents(
+    planner: TransferPlanner, capacity: int, spare: int, first: set[PartWeights]
+) -> Transfers:
     """Fill the spare bytes with the weights that stall the longest for their size.
 
     Keeping some leaves the port free to prefetch others, so the stalls are found again after each round.
     """
-    by_part: dict[Streams, list[WeightSlice]] = {}
+    by_part: dict[PartWeights, list[WeightSlice]] = {}
     for piece in planner.sizes:
         by_part.setdefault(piece.streams, []).append(piece)
     sizes = {streams: sum(map(planner.sizes.__getitem__, pieces)) for streams, pieces in by_part.items()}
     kept: set[WeightSlice] = set()
     used = 0
 
-    def keep(streams: Streams) -> None:
+    def keep(streams: PartWeights) -> None:
         """As many slices as fit. The first are the best, since nothing of their own layer hides them."""
         nonlocal used
         for piece in by_part[streams]:
@@ -151,9 +153,9 @@ def _with_residents(planner: TransferPlanner, capacity: int, spare: int, first: 
     return planner.plan(capacity, resident=kept)
 
 
-def _stalls(planner: TransferPlanner, transfers: Transfers) -> Counter[Streams]:
+def _stalls(planner: TransferPlanner, transfers: Transfers) -> Counter[PartWeights]:
     """The cycles that the users of each Part's weights take beyond what they would with those at hand."""
-    stalls: Counter[Streams] = Counter()
+    stalls: Counter[PartWeights] = Counter()
     steps = [
         (position, step) for position, step in enumerate(planner.sequence.steps) if isinstance(step, Step)
     ]
@@ -163,7 +165,7 @@ def _stalls(planner: TransferPlanner, transfers: Transfers) -> Counter[Streams]:
     return stalls
 
 
-def _kept_whole(split: _Split) -> set[Streams]:
+def _kept_whole(split: _Split) -> set[PartWeights]:
     kept = split.transfers.resident
     return {each.streams for each in kept} - {
         each.streams for each in split.planner.sizes if each not in kept
@@ -183,7 +185,7 @@ def _refitted(split: _Split, room: Room, size_of: SizeOf, pricer: Pricer) -> _Sp
     return min(tried, key=_merit)
 
 
-def _outlines(split: _Split, whole: set[Streams], room: Room, pricer: Pricer) -> Iterator[Outline]:
+def _outlines(split: _Split, whole: set[PartWeights], room: Room, pricer: Pricer) -> Iterator[Outline]:
     plans, unsliced = list(split.outline.plans), {}
     for number, plan in enumerate(plans):
         part, *others = plan.nodes(pricer)
