@@ -22,9 +22,10 @@ def run(job: Job, args: VerifyArgs) -> Verdict:
         if kind_of(source) == "tosa":
             graphs = [read_tosa(each) for each in (source, *map(job.blob, inputs.more_graphs))]
             verdict = verify_against_tosa(image, graphs, options.accelerator, options, samples)
-        elif kind_of(file) == "pte" and kind_of(source) != "pte":
+        elif kind_of(file) != "tflite" and kind_of(source) not in (None, kind_of(file)):
             raise UsageError(
-                "A .pte is checked against its TOSA graphs, or against the .pte that it was tuned from."
+                "A .pte or a raw file is checked against its TOSA graphs, or against the file that it was "
+                "tuned from."
             )
         elif not is_compiled(source):
             verdict = verify(image, source, options, samples)
