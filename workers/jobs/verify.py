@@ -20,7 +20,7 @@ def run(job: Job, args: VerifyArgs) -> Verdict:
     image = read_image(file)
     try:
         if kind_of(source) == "tosa":
-            graphs = [read_tosa(each) for each in (source, *map(job.blob, inputs.more_graphs))]
+            graphs = [read_tosa(each) for each in dict.fromkeys([source, *map(job.blob, inputs.more_graphs)])]
             verdict = verify_against_tosa(image, graphs, options.accelerator, options, samples)
         elif kind_of(file) != "tflite" and kind_of(source) not in (None, kind_of(file)):
             raise UsageError(
