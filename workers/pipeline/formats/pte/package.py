@@ -24,6 +24,7 @@ from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
 from workers.pipeline.image import HANDOVER, Image, Stream
 
 MAX_DELEGATES = 256
+_NOT_WORTH_ADVICE = 64  # bytes: the alignment of a few tensors
 ARM_CONFIG = "Arm/vela.ini"  # the one that comes with Vela
 
 
@@ -57,7 +58,7 @@ class PteContainer:
         planned = self.runtime_bytes()
         notes = [f"ExecuTorch's planned memory is {planned:,} bytes, beside the scratch."]
         possible = min(sum(map(saved_by_integer_edges, self._program.methods)), planned)
-        if possible > max(saved, 0):
+        if possible > max(saved, _NOT_WORTH_ADVICE):
             notes.append(
                 f"Integer inputs and outputs would save about {possible:,} of those. Export with "
                 "ExecuTorch's QuantizeInputs and QuantizeOutputs passes, which change the model's interface."
