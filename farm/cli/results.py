@@ -20,8 +20,9 @@ def _kib(size: int | None) -> str:
 
 
 def _against_vela(result: Result) -> str | None:
-    rival = result.against_vela
-    return rival and (standing.percent(result.cycles, rival.cycles) if rival.fits else "no fit")
+    if not (rival := result.against_vela):
+        return None
+    return standing.percent(result.cycles, rival.cycles) if rival.fits else "no fit"
 
 
 _COLUMNS = (

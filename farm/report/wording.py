@@ -60,7 +60,7 @@ def why(placed: Placement) -> str:
 
 def not_plain(placements: Iterable[Placement]) -> dict[tuple[str, str, str], list[str]]:
     """The numbers of the CPU's operators and then of the rewritten ones, by place, operator and cause."""
-    alike = defaultdict(list)
+    alike: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for placed in sorted(placements, key=lambda each: each.where != "cpu"):
         if placed.where in ("cpu", "rewritten"):
             alike[placed.where, placed.operator, why(placed)].append(f"#{placed.index}")

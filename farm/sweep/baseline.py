@@ -56,16 +56,7 @@ class Baseline(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def entries(self) -> list[Entry]:
         """The results as a comparison takes them. The fields that only a store has are None."""
-        blank: dict[str, Any] = dict.fromkeys(Entry.__struct_fields__)
-        return [
-            Entry(
-                **blank
-                | {field: value for field, value in asdict(each).items() if field in blank}
-                | each.figures
-                | {"options": msgspec.json.encode(each.options).decode()}
-            )
-            for each in self.results
-        ]
+        return [_entry(each) for each in self.results]
 
 
 def baseline_of(entries: Iterable[Entry]) -> Baseline:
@@ -101,4 +92,11 @@ def _held(change: Change) -> Change:
 def _accepted(entry: Entry) -> Accepted:
     fields = {field: value for field, value in asdict(entry).items() if field in Accepted.__struct_fields__}
     figures = {field: value for field in METRICS if (value := getattr(entry, field)) is not None}
-    return Accepted(**fields | {"figures": figures, "options": msgspec.json.decode(entry.options)})
+    fields |= {"figures": figures, "options": msgspec.json.decode(entry.options)}
+    return Accepted(**fields)
+
+
+def _entry(accepted: Accepted) -> Entry:
+    known = asdict(accepted) | accepted.figures | {"options": msgspec.json.encode(accepted.options).decode()}
+    fields: dict[str, Any] = {field: known.get(field) for field in Entry.__struct_fields__}
+    return Entry(**fields)

@@ -13,7 +13,7 @@ from farm.records import Entry, Run
 from farm.report.html import run_context
 from farm.store import activity, browsing, history, schedules
 from farm.store.artifacts import resolve_artifact
-from farm.sweep.compare import DEFAULT_THRESHOLD, compare, since
+from farm.sweep.compare import DEFAULT_THRESHOLD, Judgement, compare, since
 from farm.web.rendering import ID, library, render, requested
 
 # These bound the work of a page, to keep it within 0.3 s in benchmarks/pages.py. Links lead to the rest.
@@ -30,7 +30,7 @@ pages = Blueprint("pages", __name__)
 class RunRow(NamedTuple):
     run: Run
     statuses: Counter[str]
-    verdicts: Counter[str] | None  # of its changes, if it has a run to be compared with
+    verdicts: Counter[Judgement] | None  # of its changes, if it has a run to be compared with
 
 
 @pages.get("/")

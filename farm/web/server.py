@@ -1,15 +1,15 @@
 """The HTTP server."""
 
 import logging
-from collections.abc import Sequence
+import socket
 from ipaddress import ip_address
 
 from flask import Flask
-from waitress import create_server
+from waitress.server import create_server
 
 from farm.spec.errors import UsageError
 
-_LARGEST_REQUEST = 16 * 1024  # nothing is ever uploaded
+_LARGEST_BODY = 16 * 1024  # nothing is ever uploaded
 
 log = logging.getLogger(__name__)
 
@@ -21,19 +21,16 @@ def names_of(host: str) -> list[str]:
 
 def listen(app: Flask, host: str, port: int) -> None:
     """Answer requests until interrupted."""
-    limits = {"max_request_body_size": _LARGEST_REQUEST, "max_request_header_size": 4 * _LARGEST_REQUEST}
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        server = create_server(app, listen=f"{_bracketed(host)}:{port}", ident="npu-farm", **limits)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot listen on {host}, port {port}: {error}") from None
-    # A name with several addresses gets a server of another class.
-    sockets: Sequence[tuple[str, int]] = getattr(server, "effective_listen", None) or [
-        (server.effective_host, server.effective_port)
-    ]
-    for address, bound_port in sockets:
-        log.info("Serving on http://%s:%s/", _bracketed(address), bound_port)
-        if not ip_address(address).is_loopback:
-            log.warning("There is no login: whoever can reach this port can download every model.")
+        listener = socket.create_server((host.strip("[]"), port), family=family)
+    except OSError as error:
+        raise UsageError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+    address, bound_port, *_ = listener.getsockname()
+    server = create_server(app, sockets=[listener], ident="npu-farm", max_request_body_size=_LARGEST_BODY)
+    log.info("Serving on http://%s:%s/", _bracketed(address), bound_port)
+    if not ip_address(address).is_loopback:
+        log.warning("There is no login: whoever can reach this port can download every model.")
     try:
         server.run()
     finally:

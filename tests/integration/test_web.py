@@ -3,6 +3,7 @@
 import pytest
 from sqlalchemy import delete, update
 
+from farm import Farm
 from farm.spec.build import Check
 from farm.spec.errors import UnavailableError
 from farm.spec.jobs import sha256
@@ -39,6 +40,20 @@ def test_it_cannot_write(client):
     store = client.application.extensions["library"].store
     with pytest.raises(UnavailableError, match=r"read-?only"), store.write() as db:
         db.execute(delete(batches))
+
+
+def test_a_role_that_can_only_select_will_do(postgres):
+    with Farm(postgres.new_database()) as farm:
+        [built] = farm.build(NET, U55)
+        with farm.store.write() as db:
+            db.exec_driver_sql(
+                "CREATE ROLE pages LOGIN PASSWORD 'p'; GRANT SELECT ON ALL TABLES IN SCHEMA public TO pages"
+            )
+        url = farm.store.url.set(username="pages", password="p").render_as_string(hide_password=False)
+    app = Farm(url).web_app()
+    with app.extensions["library"]:
+        assert app.test_client().get("/queue").status_code == 200
+        assert sha256(app.test_client().get("/results/1/artifact").data) == built.artifact
 
 
 def test_a_download_is_refused_unless_it_is_checked_whole_and_has_not_failed(farm, client):
