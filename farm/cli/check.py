@@ -98,7 +98,7 @@ def _explain(partition: Partition) -> None:
     click.echo()
     for where, heading in _OFF_THE_CPU.items():
         counts = Counter(
-            each.operator + (f" ({each.rule})" if each.rule else "")
+            each.operator + (f" ({each.rule}{', within one step' * bool(each.reason)})" if each.rule else "")
             for each in partition.placements
             if each.where == where
         )

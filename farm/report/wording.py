@@ -54,7 +54,7 @@ def shared(entry: Entry) -> str:
 
 
 def why(placed: Placement) -> str:
-    sentences = filter(None, (placed.reason or placed.rule, placed.advice))
+    sentences = filter(None, (placed.rule, placed.reason, placed.advice))
     return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences)
 
 

@@ -39,7 +39,7 @@ class Placement(Struct, frozen=True):
     name: str  # of its first output tensor
     where: Literal["npu", "rewritten", "folded", "cpu"]
     rule: str | None = None
-    reason: str | None = None  # why it is on the CPU
+    reason: str | None = None  # why it is on the CPU, or that its rewrite is not exact
     advice: str | None = None
     segment: int | None = None  # NPU and CPU segments, numbered together in running order
 

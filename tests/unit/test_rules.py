@@ -7,7 +7,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.miscompiled import FAULTS
-from tests.support.rewrites import U55, Sketch, assert_exact_on_npu, rules_used
+from tests.support.rewrites import U55, Sketch, assert_exact_on_npu, assert_matches_reference, rules_used
 from workers.pipeline.graph.model import ABSENT, Quantization
 from workers.pipeline.legalize.rule import DeclinedError, Piece
 from workers.pipeline.legalize.rules import REPAIR_RULES, RULES
@@ -133,11 +133,122 @@ def long_stride(seed):
     net = Sketch(seed, EIGHT_BIT)
     net.target = "ethos-u85-128"
     x = net.source((1, net.number(10, 12), net.number(16, 19), net.choice(40, 48, 72)))
-    layer = net.choice(net.max_pool, net.depthwise)
-    return net, layer(x, (8, net.number(9, 10)), (1, net.number(4, 5)), padding="SAME")
+    return net, net.depthwise(x, (8, net.number(9, 10)), (1, net.number(4, 5)), padding="SAME")
 
 
+def arg_min(seed):
+    net = Sketch(seed, EIGHT_BIT)
+    x = net.source(net.choice(net.image(), (2, 300)))
+    axis, options = net.number(1, len(x.shape) - 1), schema.ArgMinOptionsT(schema.TensorType.INT32)
+    return net, net.operator(
+        "ARG_MIN", [x, net.parameter(axis)], net.real[x].argmin(axis), options, dtype="int32"
+    )
+
+
+def long_arg_max(seed):
+    net = Sketch(seed, EIGHT_BIT)
+    x = net.source((net.number(1, 3), net.choice(128, 131, 1000, 1001, 16129)))
+    options = schema.ArgMaxOptionsT(schema.TensorType.INT32)
+    return net, net.operator("ARG_MAX", [x, net.parameter(1)], net.real[x].argmax(1), options, dtype="int32")
+
+
+def reverse(seed):
+    net = Sketch(seed)
+    x = net.source(net.shape(net.number(1, 4)))
+    return net, net.blank("REVERSE_V2", [x, net.parameter([net.number(0, len(x.shape) - 1)])], x.shape)
+
+
+def select(seed):
+    net = Sketch(seed)
+    x = net.source(net.image())
+    other = net.input(x.shape, x.quantization)
+    flags = net.parameter(net.random.random(x.shape[net.number(0, 3) :]) < 0.5, "bool")
+    if net.dtype != "int16" and net.choice(False, True):
+        kind = net.choice("GREATER", "LESS_EQUAL", "EQUAL", "NOT_EQUAL", "LESS", "GREATER_EQUAL")
+        flags = net.operator(kind, [x, net.input(x.shape, x.quantization)], net.real[x], dtype="bool")
+    if net.target.startswith("ethos-u85"):
+        net.target = U55
+    return net, net.operator("SELECT_V2", [flags, x, other], net.real[x], quantization=x.quantization)
+
+
+def patches(seed):
+    net = Sketch(seed, ("int8",))
+    x, stride = net.source((1, net.number(30, 40), net.number(30, 40), 3)), net.number(4, 6)
+    kernel, padding = net.choice(stride, 7), net.choice("SAME", "VALID")
+    return net, net.conv(x, 16, kernel, (net.choice(stride, 2), stride), padding=padding, activation="RELU")
+
+
+def bilinear(seed):
+    net = Sketch(seed)
+    x, mode = net.source(net.image()), net.number(0, 2)
+    size = (x.shape[1] * net.choice(3, 5), net.choice(x.shape[2] * 4, x.shape[2] // 2, net.number(1, 20)))
+    return net, net.resize(x, size, bilinear=True, align_corners=mode == 1, half_pixel_centers=mode == 2)
+
+
+def large_pool(seed):
+    net = Sketch(seed)
+    if net.choice(False, True):
+        return net, net.average_pool(
+            net.source((1, 11, 14, 5)), (net.number(2, 12), 9), net.number(1, 3), padding="SAME"
+        )
+    x = net.source((1, 300, net.number(1, 3), 4))
+    return net, net.choice(net.max_pool, net.average_pool)(x, (net.number(257, 300), 1), (3, 1))
+
+
+def long_mean(seed):
+    net = Sketch(seed)
+    return net, net.mean(net.source((1, net.choice(4099, 5000, 16000), net.number(1, 5))), [1])
+
+
+def divide(seed):
+    net = Sketch(seed, EIGHT_BIT)
+    net.target, x = U55, net.source(net.image())
+    divisor = net.constant(x.shape[net.number(2, 3) :], 0.5, 2)
+    return net, net.operator("DIV", [x, divisor], net.real[x] / net.real[divisor], schema.DivOptionsT())
+
+
+def island(seed):
+    net = Sketch(seed, EIGHT_BIT)
+    shape = net.image()
+    a, b = (net.dequantize(net.source(shape)) for _ in range(2))
+    y = net.choice(
+        lambda: net.moved("ADD", [a, b], net.real[a] + net.real[b], schema.AddOptionsT()),
+        lambda: net.moved("MUL", [a, b], net.real[a] * net.real[b], schema.MulOptionsT()),
+        lambda: net.concat([a, b]),
+    )()
+    total = net.real[y].sum(axis=(1, 2))
+    return net, net.quantize(
+        net.choice(
+            lambda: net.transpose(y, (0, 3, 1, 2)),
+            lambda: net.moved("SUM", [y, net.parameter([1, 2])], total, schema.ReducerOptionsT()),
+        )()
+    )
+
+
+def wide_table(seed):
+    net = Sketch(seed, ("int16",))
+    x = net.source(net.image())
+    if net.choice(False, True):
+        return net, net.island(x, "ELU")
+    y = net.unary("GELU", x)
+    net.model(y).main.operators[-1].options = schema.GeluOptionsT(net.choice(False, True))
+    return net, y
+
+
+WITHIN_A_STEP = {
+    bilinear: "bilinear-as-sums",
+    large_pool: "pool-by-axes",
+    long_mean: "long-mean-folded",
+    divide: "divide-as-multiply",
+    island: "float-as-integers",
+    wide_table: "function-as-table",
+}
 CASES = {
+    arg_min: "arg-min-as-arg-max",
+    long_arg_max: "arg-max-in-two-steps",
+    reverse: "reverse-as-slices",
+    select: "select-as-extremes",
+    patches: "long-stride-as-depth",
     transpose_uint8: "transpose-as-int8",
     long_stride: "long-stride-as-subsampling",
     gather: "gather-as-slices",
@@ -165,8 +276,19 @@ def test_rule_is_exact(case, seed):
     assert rules_used(result) or net.target != U55  # Ethos-U85 runs some of these as they are
 
 
+@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("case", WITHIN_A_STEP)
+def test_rule_is_within_a_step_and_says_so_unless_it_is_exact(case, seed):
+    net, output = case(seed)
+    model = net.build(output)
+    result = assert_exact_on_npu(model, net.target, tolerance=1)
+    assert rules_used(result) == {WITHIN_A_STEP[case]}
+    if "one quantisation step" not in (result.facts.placements[-1].reason or ""):
+        assert_matches_reference(model, result)
+
+
 def test_every_rule_has_a_case():
-    assert {rule.name for rule in RULES if rule not in REPAIR_RULES} == set(CASES.values())
+    assert {rule.name for rule in RULES if rule not in REPAIR_RULES} == set((CASES | WITHIN_A_STEP).values())
 
 
 def _damage(operator, random):
@@ -193,7 +315,7 @@ def _damage(operator, random):
             tensor.shape = random.choice(((), (0,), tensor.shape[1:], (*tensor.shape, 1), tensor.shape[::-1]))
 
 
-@pytest.mark.parametrize("case", [*CASES, *FAULTS])
+@pytest.mark.parametrize("case", [*CASES, *WITHIN_A_STEP, *FAULTS])
 def test_a_rule_declines_malformed_operands_with_a_reason(case):
     random, reasons = Random(0), set()
     for seed in range(60):
@@ -202,7 +324,7 @@ def test_a_rule_declines_malformed_operands_with_a_reason(case):
         _damage(operators[-1], random)
         for rule in (each for each in RULES if each.name != "function-as-table"):  # that one runs the kernels
             try:
-                list(rule.rewrites(Piece(operators if case is negate else operators[-1:])))
+                list(rule.rewrites(Piece(operators if case in (negate, island, select) else operators[-1:])))
             except DeclinedError as error:
                 reasons.add(str(error))
-    assert reasons or case is table
+    assert reasons or case in (table, wide_table)

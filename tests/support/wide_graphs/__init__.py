@@ -5,22 +5,27 @@ A graph is a few layers with data movement between them. Most faults lie where V
 
 from contextlib import suppress
 
-from tests.support.wide_graphs import arithmetic, logic, moves, state, windows
+from tests.support.wide_graphs import arithmetic, gaps, logic, moves, state, windows
 from tests.support.wide_graphs.growth import DTYPES, Growth, UnfitError
 
 LAYERS = windows.STEPS + arithmetic.STEPS + logic.STEPS + state.STEPS
+# One graph in five is mostly of what the rules rewrite.
+_REWRITTEN = (*gaps.STEPS, windows.resize, arithmetic.divide, logic.select, windows.conv, arithmetic.binary)
 
 
 def wide_graph(seed):
     net = Growth(seed, DTYPES[seed % len(DTYPES)])
     x, outputs = net.first_input(), []
+    layers, endings, share = (
+        (_REWRITTEN, gaps.ENDINGS, 0.25) if seed % 5 == 4 else (LAYERS, logic.ENDINGS, 0.1)
+    )
     for _ in range(net.number(1, 4)):
         for _ in range(net.choice(0, 1, 1, 2)):
             x = _grown(net, x, moves.STEPS, outputs)
-        x = _grown(net, x, LAYERS, outputs)
+        x = _grown(net, x, layers, outputs)
     while net.chance(0.4):
         x = _grown(net, x, moves.STEPS, outputs)
-    last = net.choice(*logic.ENDINGS)(net, x) if net.chance(0.1) else x
+    last = net.choice(*endings)(net, x) if net.chance(share) else x
     return net.finish([*outputs, last])
 
 

@@ -24,7 +24,7 @@ class InFloat:
 
     def invoke(self, sample: Sample) -> list[Array]:
         fed = zip(fed_inputs(self._operator), sample, strict=True)
-        results = self._kernel.invoke([_real(tensor, values) for tensor, values in fed])
+        results = self._kernel.invoke([real_values(tensor, values) for tensor, values in fed])
         return [_stored(*each) for each in zip(self._operator.outputs, results, strict=True)]
 
 
@@ -35,11 +35,11 @@ def _is_quantised(tensor: Tensor) -> bool:
 
 
 def _as_float(tensor: Tensor) -> Tensor:
-    data = _real(tensor, tensor.values).tobytes() if tensor.is_constant else None
+    data = real_values(tensor, tensor.values).tobytes() if tensor.is_constant else None
     return replace(tensor, dtype="float32", quantization=None, data=data)
 
 
-def _real(tensor: Tensor, values: Array) -> Array:
+def real_values(tensor: Tensor, values: Array) -> Array:
     if not (quantization := tensor.quantization) or not _is_quantised(tensor):
         return values
     along = [-1 if axis == quantization.axis else 1 for axis in range(values.ndim)]

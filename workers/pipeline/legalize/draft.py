@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from msgspec import Struct
 
@@ -37,7 +38,9 @@ class Replacement:
     rule: str
     originals: list[Operator]  # that operator, after any float operators whose work is taken over too
     operators: list[Operator]
-    patch: TablePatch | None = None
+    patches: tuple[TablePatch, ...] = ()
+    rounds: bool = False  # its result may be one quantisation step from the reference's
+    cycles: int = 0  # of its build on its own
 
 
 @dataclass
@@ -68,8 +71,8 @@ class Draft:
     def patches(self, model: Model) -> list[TablePatch]:
         """The patches that a build of the draft's model, or of a part of it, needs."""
         live = (operator for graph in model.subgraphs for operator in live_operators(graph))
-        patches = (self.replacements[each].patch for each in live if each in self.replacements)
-        return list(dict.fromkeys(filter(None, patches)))
+        patches = (self.replacements[each].patches for each in live if each in self.replacements)
+        return list(dict.fromkeys(chain.from_iterable(patches)))
 
     def compile(self, model: Model, target: Target, vela: VelaOptions) -> Trial:
         """Compile the draft's model, or a part of it, less what nothing needs any more."""

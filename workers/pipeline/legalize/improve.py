@@ -1,12 +1,20 @@
-"""Takes work off the CPU: folds constants, then uses the rules on what Regor refuses."""
+"""Takes work off the CPU: folds constants, then uses the rules on what Regor refuses or runs slowly."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 
+from farm.spec.options import VelaOptions
 from workers.pipeline.graph.flow import is_edge_conversion
 from workers.pipeline.graph.model import Operator
 from workers.pipeline.legalize.constant_folding import Folding
-from workers.pipeline.legalize.rewriting import Rewriter
+from workers.pipeline.legalize.rewriting import Rewriter, pieces, quickening_rules
+from workers.pipeline.legalize.rule import Piece
+from workers.pipeline.legalize.speed import npu_cycles
+from workers.pipeline.vela.regor import RegorError
 from workers.pipeline.vela.trial import Trial
+
+_LEAST_GAIN = 1.02  # less is within the error of the estimate
 
 
 class Improver:
@@ -18,14 +26,50 @@ class Improver:
         self._compile_draft = compile_draft
 
     def run(self) -> Trial:
+        if not all(is_edge_conversion(each, self._draft.model.main) for each in self._trial.refused):
+            self._relieve_cpu()
+        for graph in self._draft.model.subgraphs:
+            slow = {each for each in graph.operators if quickening_rules(each)} - self._trial.refused
+            for piece in pieces(graph, slow - self._draft.replacements.keys()) if slow else ():
+                self._quicken(piece)
+        return self._trial
+
+    def _quicken(self, piece: Piece) -> None:
+        """Take the quickest form that makes the model faster, and lets it fit wherever it did."""
+        draft, target = self._draft, self._rewriter.target
+        if not (forms := self._rewriter.quicker_forms(piece)):
+            return
+        cycles, sram = npu_cycles(self._trial, target), self._least_sram()
+        for replacement in forms:
+            undo = draft.checkpoint()
+            draft.substitute(piece.operator, replacement)
+            with suppress(RegorError):
+                after = draft.compile(draft.model, target, self._rewriter.vela)
+                is_faster = npu_cycles(after, target) * _LEAST_GAIN <= cycles
+                if is_faster and after.refused <= self._trial.refused and self._least_sram() <= sram:
+                    self._trial = after
+                    return
+            undo()
+
+    def _least_sram(self) -> float:
+        """With a dedicated cache there is no such floor."""
+        target, options = (
+            self._rewriter.target,
+            VelaOptions(optimise="Size", ignore_ops=self._rewriter.vela.ignore_ops),
+        )
+        if target.has_dedicated_cache:
+            return 0
+        try:
+            return self._draft.compile(self._draft.model, target, options).image.footprint(target).sram_bytes
+        except RegorError:
+            return math.inf
+
+    def _relieve_cpu(self) -> None:
         draft = self._draft
-        if all(is_edge_conversion(each, draft.model.main) for each in self._trial.refused):
-            return self._trial
         folding = Folding(draft.model.main)
         if folding.helps(self._refused()):
             self._attempt(lambda: folding.apply(draft))
         self._attempt(lambda: self._rewriter.rewrite(self._refused()))
-        return self._trial
 
     def _refused(self) -> set[Operator]:
         ignored = {kind.upper() for kind in self._rewriter.vela.ignore_ops}

@@ -10,6 +10,7 @@ from workers.pipeline.legalize.draft import Draft
 from workers.pipeline.vela.reasons import Refusals
 from workers.pipeline.vela.trial import Trial
 
+_ROUNDS = "Its result may be one quantisation step from the reference's"
 _HELD_ADVICE = "Change the layer's shape or type, or write it with other operators."
 
 
@@ -40,6 +41,9 @@ def placements_of(
                 yield replace(placement, segment=trial.segments.get(operator))
             elif replacement := replaced.get(operator):
                 segment = trial.segments.get(replacement.operators[-1])
-                yield replace(placement, where="rewritten", rule=replacement.rule, segment=segment)
+                reason = _ROUNDS if replacement.rounds and operator is replacement.originals[-1] else None
+                yield replace(
+                    placement, where="rewritten", rule=replacement.rule, reason=reason, segment=segment
+                )
             else:
                 yield replace(placement, where="folded", rule=draft.folded.get(operator, "unused"))

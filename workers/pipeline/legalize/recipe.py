@@ -121,6 +121,17 @@ class Recipe:
         begin[axis], shape[axis] = start, size
         return self.slice(x, begin, shape)
 
+    def every(self, x: Tensor, axis: int, start: int, count: int, step: int) -> Tensor:
+        """`count` lines of an image, `step` apart. They are first in their groups once `x` is reshaped."""
+        if step == 1 or count == 1:
+            return self.part(x, axis, start, count)
+        first = min(start, x.shape[axis] - count * step)
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        groups = self.reshape(
+            self.part(x, axis, first, count * step), (*before, count, step * after[0], *after[1:])
+        )
+        return self.part(groups, axis + 1, (start - first) * after[0], after[0])
+
     def split(self, x: Tensor, count: int, axis: int) -> list[Tensor]:
         size = x.shape[axis] // count
         return [self.part(x, axis, index * size, size) for index in range(count)]

@@ -13,7 +13,7 @@ class DeclinedError(ModelError):
 
 @dataclass(frozen=True)
 class Piece:
-    """A refused operator, after the float operators that feed it, if there are any."""
+    """A refused operator, after any operators that make its floats, or its condition."""
 
     operators: list[Operator]
 
@@ -36,7 +36,7 @@ class Rewrite:
 
     operators: list[Operator]
     table: bytes | None = None  # what the one look-up table among them is to hold
-    rounds: bool = False  # it keeps arithmetic that the NPU, rewritten or not, may round a step differently
+    rounds: bool = False  # its result may be one quantisation step from the reference's
 
 
 @dataclass(frozen=True)
@@ -45,3 +45,5 @@ class Rule:
 
     name: str
     rewrites: Callable[[Piece], Iterator[Rewrite]]
+    # Which operators it may make faster although Vela takes them. Every build asks, so it must be quick.
+    is_slow: Callable[[Operator], bool] | None = None

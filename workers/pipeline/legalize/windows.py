@@ -13,6 +13,8 @@ WINDOWED = {
     "AVERAGE_POOL_2D": schema.Pool2DOptionsT,
     "MAX_POOL_2D": schema.Pool2DOptionsT,
 }
+POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
+LONGEST_STRIDE = 3  # that the NPU has
 
 
 class Sweep(NamedTuple):
@@ -21,6 +23,15 @@ class Sweep(NamedTuple):
     span: int  # of the kernel, with its dilation
     stride: int
     padding: tuple[int, int]  # before and after
+
+
+def has_long_stride(operator: Operator) -> bool:
+    if not isinstance(operator.options, WINDOWED.get(operator.kind, ())) or not operator.outputs:
+        return False
+    steps = zip(
+        (operator.options.strideH, operator.options.strideW), operator.outputs[0].shape[1:3], strict=False
+    )
+    return any(stride > LONGEST_STRIDE and count > 1 for stride, count in steps)
 
 
 def sweeps(operator: Operator) -> list[Sweep]:
@@ -32,6 +43,7 @@ def sweeps(operator: Operator) -> list[Sweep]:
         x, weights, _ = operands(operator, 3, optional=1)
         _, height, width, _ = image_shape(weights)
         spans = ((height - 1) * options.dilationHFactor + 1, (width - 1) * options.dilationWFactor + 1)
+        require(min(options.dilationHFactor, options.dilationWFactor) > 0, "its dilation is not positive")
     strides, is_padded = (options.strideH, options.strideW), options.padding == schema.Padding.SAME
     require(min(*spans, *strides) > 0, "its kernel or stride is not positive")
     sizes, counts = image_shape(x)[1:3], image_shape(operator.outputs[0])[1:3]

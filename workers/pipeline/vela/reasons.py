@@ -11,14 +11,20 @@ _STATE = (
     "Keep the state outside the model, as inputs and outputs, if this costs too much; it only copies data."
 )
 _ADVICE = {
-    "ARG_MAX": "Take the arg max in the firmware, or over at most 127 values.",
+    "ARG_MAX": "Export it with 32-bit indices, or take the arg max in the firmware.",
     "ASSIGN_VARIABLE": _STATE,
+    "ARG_MIN": "Export it with 32-bit indices, or take the arg min in the firmware.",
+    "BATCH_MATMUL": "On Ethos-U55 and U65, quantise both operands to int8.",
+    "CONV_3D": "Write it as CONV_2D, with the frames of each window side by side in the channels.",
+    "L2_NORMALIZATION": "If it ends the model, cut it off, and normalise in the firmware.",
+    "LOG_SOFTMAX": "If it ends the model, cut it off, which keeps the ranking, or use SOFTMAX.",
+    "SOFTMAX": "Give its result the type of its input.",
     "CALL_ONCE": _STATE,
     "CUSTOM": "Register its kernel in the firmware, or cut the model before it and do that work in code.",
     "GATHER": "Use constant indices, or slices.",
     "GATHER_ND": "Use constant indices, or do this look-up in the firmware.",
     "READ_VARIABLE": _STATE,
-    "RESIZE_BILINEAR": "Resize by 2, 4 or 8 on both axes, or use nearest neighbour with a whole factor.",
+    "RESIZE_BILINEAR": "Resize to a constant size, by a factor that is a power of two.",
     "RESIZE_NEAREST_NEIGHBOR": "Resize by a whole factor on each axis.",
     "SHAPE": "Give the tensor a shape that does not depend on the data.",
     "SVDF": "Use a fully connected layer and a depthwise convolution in its place.",

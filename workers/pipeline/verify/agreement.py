@@ -20,6 +20,8 @@ from workers.pipeline.verify.layers import WEIGHTED, Layers
 from workers.pipeline.verify.tolerance import ROUNDING_ERROR, Tolerance
 
 _MOST_GLIMPSES = 64  # kept to name a wrong rearrangement by; a transpose can be thousands of copies
+# A rewrite may compute these in columns, which are not located. One piece then says nothing of the others.
+_MADE_IN_LINES = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 
 
 class Comparison(Watcher):
@@ -120,6 +122,9 @@ class Comparison(Watcher):
         match = self._finder.find(key, piece, self._agrees)
         if match and match.agrees:
             self.largest_error = max(self.largest_error, 0 if match.is_exact else self._error(match))
+            twins = {self._layers.tensors[place.tensor] for place in match.places}
+            if not match.is_exact and sum(not self._layers.is_move(each) for each in twins) > 1:
+                self._doubt(match)  # this kernel computes only one of them
             return match
         if match and not match.is_exact and match.resembles and self._is_large_enough(match):
             self._near_misses.append((match, kernel))
@@ -160,7 +165,10 @@ class Comparison(Watcher):
         self._in_doubt.update(self._layers.tensors[place.tensor] for place in match.places)
 
     def _is_settled(self, tensor: Tensor) -> bool:
-        return self._finder.is_touched(self._layers.numbers[tensor]) and tensor not in self._in_doubt
+        number = self._layers.numbers[tensor]
+        if self._layers.producers[tensor].kind in _MADE_IN_LINES and self._finder.coverage(number) < 0.5:
+            return False
+        return self._finder.is_touched(number) and tensor not in self._in_doubt
 
     def _is_intermediate(self, tensor: Tensor, kernel: Kernel | None) -> bool:
         """Whether a piece that is much like the tensor can be a step on the way from it to the next.

@@ -58,8 +58,9 @@ class Tolerance:
         return self._layers.steps(tensor, self._expected[tensor], errors)
 
     def has_exact_inputs(self, tensor: Tensor) -> bool:
-        """Whether its operator reads the reference's values, or exact results of them."""
-        return all(is_exact(self._layers.producers[each]) for each in self._hidden_before(tensor))
+        """Whether its operator reads the reference's values, or results of them that are not rounded."""
+        hidden = self._hidden_before(tensor)
+        return all(each.is_float or is_exact(self._layers.producers[each]) for each in hidden)
 
     def _hidden_before(self, tensor: Tensor) -> list[Tensor]:
         """The tensors between it and the settled ones, in running order."""

@@ -5,18 +5,17 @@ from copy import copy
 
 from ai_edge_litert import schema_py_generated as schema
 
+from workers.pipeline.graph.model import Operator
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
-from workers.pipeline.legalize.windows import WINDOWED, sweeps
+from workers.pipeline.legalize.windows import has_long_stride, sweeps
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
     operator, output = piece.operator, piece.output
-    if len(piece.kinds) > 1 or operator.kind not in WINDOWED:
+    if len(piece.kinds) > 1 or not has_long_stride(operator):
         return
     axes = sweeps(operator)
-    if not any(each.stride > 3 and count > 1 for each, count in zip(axes, output.shape[1:3], strict=True)):
-        return
     options, x, recipe = copy(operator.options), operator.inputs[0], Recipe(output)
     options.strideH = options.strideW = 1
     is_padded = options.padding == schema.Padding.SAME
@@ -31,4 +30,9 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
     yield recipe.finish(y)
 
 
-RULE = Rule("long-stride-as-subsampling", rewrites)
+def _is_slow(operator: Operator) -> bool:
+    """Other kinds have rules that compute no more than they keep."""
+    return operator.kind == "DEPTHWISE_CONV_2D" and has_long_stride(operator)
+
+
+RULE = Rule("long-stride-as-subsampling", rewrites, _is_slow)
