@@ -54,11 +54,13 @@ def upscaler(seed: int = 0, dtype: str = "int8") -> bytes:
 
 
 def segmenter(seed: int = 0, dtype: str = "int8") -> bytes:
-    """Has one operator that stays on the CPU: a bilinear resize by a factor that is not whole."""
+    """Has one operator that stays on the CPU: a bilinear resize to an odd size, and to another scale."""
     net = ModelBuilder(seed, dtype)
     x = net.conv(net.input((1, 33, 33, 3)), 16, stride=2, activation="RELU")
     x = net.conv(net.depthwise(x, stride=2, activation="RELU"), 16, kernel=1, activation="RELU")
-    return net.build(net.conv(net.resize(x, (20, 20), bilinear=True, align_corners=True), 4))
+    x = net.resize(x, (20, 20), bilinear=True, align_corners=True)
+    x.quantization = net.fit(net.real[x] * 1.25)
+    return net.build(net.conv(x, 4))
 
 
 def _inverted_block(net: ModelBuilder, x: Tensor, depth: int, stride: int) -> Tensor:

@@ -98,4 +98,6 @@ class _Grower:
     def on_cpu(self, x):
         if self.net.dtype == "int16" or min(x.shape[1:3]) < 4:
             return x
-        return self.net.resize(x, (x.shape[1] + 2, x.shape[2] + 1), bilinear=True, align_corners=True)
+        y = self.net.resize(x, (x.shape[1] + 2, x.shape[2] + 1), bilinear=True, align_corners=True)
+        y.quantization = self.net.fit(self.net.real[y] * 1.25)  # no rule takes a resize that rescales
+        return y

@@ -173,7 +173,7 @@ def test_a_build_that_no_repair_puts_right_is_withheld(monkeypatch, verify):
 @pytest.mark.parametrize("path", sorted(SHARED.glob("cases/*.tflite")), ids=lambda path: path.stem)
 def test_shared_cases_run_on_the_npu(path, target):
     facts = built(path.read_bytes(), target, verify=True).facts
-    assert facts.cpu_ops == (path.stem == "resize_bilinear_odd")
+    assert facts.cpu_ops == 0
     assert facts.checks.reference.result == "pass"
 
 

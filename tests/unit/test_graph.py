@@ -90,7 +90,8 @@ def as_edge_tpu(graph):
 
 def all_on_cpu():
     net = ModelBuilder()
-    return net.build(net.resize(net.input((1, 5, 5, 4)), (7, 7), bilinear=True))
+    x = net.input((1, 5, 5, 4))
+    return net.build(net.operator("L2_NORMALIZATION", [x], net.real[x]))
 
 
 def float_behind_integer_edges():
@@ -123,7 +124,7 @@ REFUSALS = {
         lambda graph: setattr(graph.operators[0].inputs[1], "data", b"x")
     ),
     "before it is computed": lambda: edited(lambda graph: graph.operators.reverse()),
-    "Nothing in this model would run on the NPU. RESIZE_BILINEAR": all_on_cpu,
+    "Nothing in this model would run on the NPU. L2_NORMALIZATION": all_on_cpu,
 }
 
 

@@ -17,6 +17,7 @@ from tests.support.rewrites import (
     built,
     rules_used,
 )
+from tests.support.zoo import SHARED
 from workers.pipeline.execute.reference import run_model
 from workers.pipeline.formats.tflite.compiled import ARENA_PLAN, arena_offsets
 from workers.pipeline.formats.tflite.read import read_model
@@ -175,11 +176,42 @@ def test_a_function_of_the_position_is_no_table():
     net = ModelBuilder()
     x = net.dequantize(net.conv(net.input((1, 4, 4, 3)), 2))
     y = net.moved("DIV", [x, net.parameter([1, 2], "float32")], net.real[x], schema.DivOptionsT())
-    assert [each.operator for each in on_cpu(built(net.build(net.quantize(y))))] == [
-        "DEQUANTIZE",
-        "DIV",
-        "QUANTIZE",
-    ]
+    assert rules_used(built(net.build(net.quantize(y)))) == {"float-as-integers"}
+
+
+def test_a_rewrite_is_dropped_where_the_cpu_is_quicker_and_others_stay():
+    net = ModelBuilder()
+    x = net.conv(net.input((1, 8, 8, 4)), 8)
+    scores, options = net.fully_connected(x, 200), schema.ArgMaxOptionsT(schema.TensorType.INT32)
+    best = net.operator("ARG_MAX", [scores, net.parameter(1)], np.zeros(1), options, dtype="int32")
+    result = built(net.build(best, net.resize(x, (24, 24), bilinear=True)))
+    [arg_max] = on_cpu(result)
+    assert "arg-max-in-two-steps was tried, but the model was no faster" in arg_max.reason
+    assert rules_used(result) == {"bilinear-as-sums"}
+
+
+@pytest.mark.parametrize("target", FAMILIES)
+def test_a_patch_embedding_takes_a_fifth_of_velas_cycles(target, monkeypatch):
+    net = ModelBuilder()
+    model = net.build(net.conv(net.input((1, 112, 112, 3)), 32, 8, 8, padding="VALID"))
+    ours = built(model, target).facts
+    monkeypatch.setattr(rules, "RULES", ())
+    assert 5 * ours.cycles < built(model, target).facts.cycles
+
+
+def test_a_quicker_form_is_not_taken_if_the_model_then_needs_more_sram():
+    net = ModelBuilder()
+    model = net.build(net.conv(net.input((1, 35, 35, 3)), 16, 7, 4, padding="VALID"))
+    assert rules_used(built(model)) == set()
+    assert rules_used(built(model, "ethos-u65-256")) == {"long-stride-as-depth"}
+
+
+@pytest.mark.parametrize(("target", "least"), [(U55, 19), ("ethos-u85-256", 20)])
+@pytest.mark.skipif(not SHARED.is_dir(), reason="the patterns are not beside the checkout")
+def test_most_patterns_of_exporters_run_wholly_on_the_npu(target, least):
+    left = [on_cpu(built(path.read_bytes(), target)) for path in SHARED.glob("operators/cpu_*.tflite")]
+    assert left.count([]) >= least
+    assert all(each.reason and each.advice for operators in left for each in operators)
 
 
 def gathering():

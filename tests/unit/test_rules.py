@@ -173,7 +173,8 @@ def select(seed):
 
 def patches(seed):
     net = Sketch(seed, ("int8",))
-    x, stride = net.source((1, net.number(30, 40), net.number(30, 40), 3)), net.number(4, 6)
+    stride = net.number(4, 6)
+    x = net.source((1, net.number(30, 40), stride * net.number(6, 9), 3))
     kernel, padding = net.choice(stride, 7), net.choice("SAME", "VALID")
     return net, net.conv(x, 16, kernel, (net.choice(stride, 2), stride), padding=padding, activation="RELU")
 
@@ -229,7 +230,7 @@ def wide_table(seed):
     net = Sketch(seed, ("int16",))
     x = net.source(net.image())
     if net.choice(False, True):
-        return net, net.island(x, "ELU")
+        return net, net.quantize(net.unary("ELU", net.dequantize(x)), x.quantization)
     y = net.unary("GELU", x)
     net.model(y).main.operators[-1].options = schema.GeluOptionsT(net.choice(False, True))
     return net, y

@@ -10,11 +10,13 @@ from workers.pipeline.graph.model import Operator
 from workers.pipeline.legalize.constant_folding import Folding
 from workers.pipeline.legalize.rewriting import Rewriter, pieces, quickening_rules
 from workers.pipeline.legalize.rule import Piece
-from workers.pipeline.legalize.speed import npu_cycles
+from workers.pipeline.legalize.speed import may_be_slower, npu_cycles, slowness
 from workers.pipeline.vela.regor import RegorError
 from workers.pipeline.vela.trial import Trial
 
 _LEAST_GAIN = 1.02  # less is within the error of the estimate
+_MOST_DOUBTS = 8  # each costs a compile of the whole model
+_NO_FASTER = "{} was tried, but the model was no faster"
 
 
 class Improver:
@@ -53,10 +55,8 @@ class Improver:
 
     def _least_sram(self) -> float:
         """With a dedicated cache there is no such floor."""
-        target, options = (
-            self._rewriter.target,
-            VelaOptions(optimise="Size", ignore_ops=self._rewriter.vela.ignore_ops),
-        )
+        target = self._rewriter.target
+        options = VelaOptions(optimise="Size", ignore_ops=self._rewriter.vela.ignore_ops)
         if target.has_dedicated_cache:
             return 0
         try:
@@ -68,24 +68,53 @@ class Improver:
         draft = self._draft
         folding = Folding(draft.model.main)
         if folding.helps(self._refused()):
-            self._attempt(lambda: folding.apply(draft))
-        self._attempt(lambda: self._rewriter.rewrite(self._refused()))
+            self._fold(folding)
+        self._rewrite()
 
     def _refused(self) -> set[Operator]:
         ignored = {kind.upper() for kind in self._rewriter.vela.ignore_ops}
         return {each for each in self._trial.refused - self._draft.held.keys() if each.kind not in ignored}
 
-    def _attempt(self, edit: Callable[[], bool]) -> None:
-        """Make an edit, and undo it unless fewer operators are then on the CPU."""
-        draft = self._draft
-        undo = draft.checkpoint()
-        if not edit():
+    def _fold(self, folding: Folding) -> None:
+        """It is kept if it leaves fewer operators on the CPU, since the rules need constant operands."""
+        draft, undo = self._draft, self._draft.checkpoint()
+        if not folding.apply(draft):
             return
         after = self._compile_draft()
         if len(after.refused) < len(self._trial.refused):
             self._trial = after
             return
-        tried = draft.folded | {operator: each.rule for operator, each in draft.replacements.items()}
-        for operator, rule in tried.items():
+        for operator, rule in draft.folded.items():
             draft.obstacles[operator] = f"{rule} was tried, but the CPU had no less to do"
         undo()
+
+    def _rewrite(self) -> None:
+        """It is kept if the whole model is then faster."""
+        draft, target = self._draft, self._rewriter.target
+        undo, known = draft.checkpoint(), set(draft.replacements)
+        if not self._rewriter.rewrite(self._refused()):
+            return
+        after = self._compile_draft()
+        doubtful = [
+            each for each, new in draft.replacements.items() if each not in known and may_be_slower(new)
+        ]
+        for operator in doubtful[:_MOST_DOUBTS]:
+            after = self._without_if_faster(operator, after)
+        if slowness(after, target) < slowness(self._trial, target):
+            self._trial = after
+            return
+        for operator, replacement in draft.replacements.items():
+            draft.obstacles[operator] = _NO_FASTER.format(replacement.rule)
+        undo()
+
+    def _without_if_faster(self, operator: Operator, trial: Trial) -> Trial:
+        draft, target = self._draft, self._rewriter.target
+        undo = draft.checkpoint()
+        if replacement := draft.replacements.pop(operator, None):
+            with suppress(RegorError):
+                without = draft.compile(draft.model, target, self._rewriter.vela)
+                if slowness(without, target) < slowness(trial, target):
+                    draft.obstacles[operator] = _NO_FASTER.format(replacement.rule)
+                    return without
+        undo()
+        return trial

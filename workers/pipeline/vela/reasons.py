@@ -24,7 +24,7 @@ _ADVICE = {
     "GATHER": "Use constant indices, or slices.",
     "GATHER_ND": "Use constant indices, or do this look-up in the firmware.",
     "READ_VARIABLE": _STATE,
-    "RESIZE_BILINEAR": "Resize to a constant size, by a factor that is a power of two.",
+    "RESIZE_BILINEAR": "Resize by 2, 4 or 8, or to a constant size with the quantisation of its input.",
     "RESIZE_NEAREST_NEIGHBOR": "Resize by a whole factor on each axis.",
     "SHAPE": "Give the tensor a shape that does not depend on the data.",
     "SVDF": "Use a fully connected layer and a depthwise convolution in its place.",

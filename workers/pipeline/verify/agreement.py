@@ -20,8 +20,6 @@ from workers.pipeline.verify.layers import WEIGHTED, Layers
 from workers.pipeline.verify.tolerance import ROUNDING_ERROR, Tolerance
 
 _MOST_GLIMPSES = 64  # kept to name a wrong rearrangement by; a transpose can be thousands of copies
-# A rewrite may compute these in columns, which are not located. One piece then says nothing of the others.
-_MADE_IN_LINES = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 
 
 class Comparison(Watcher):
@@ -166,7 +164,7 @@ class Comparison(Watcher):
 
     def _is_settled(self, tensor: Tensor) -> bool:
         number = self._layers.numbers[tensor]
-        if self._layers.producers[tensor].kind in _MADE_IN_LINES and self._finder.coverage(number) < 0.5:
+        if tensor in self._layers.made_in_lines and self._finder.coverage(number) < 0.5:
             return False
         return self._finder.is_touched(number) and tensor not in self._in_doubt
 

@@ -28,7 +28,13 @@ class Layers:
         # Those that are more than a rearrangement of others.
         self.computing = [tensor for tensor in self.tensors if not self.is_move(tensor)]
         self.varying = set(graph.inputs)  # the others can be worked out when the model is compiled
+        # A rewrite may compute these in columns, which are not located: one piece says nothing of the rest.
+        self.made_in_lines: set[Tensor] = set()
         for tensor, operator in self.producers.items():
+            if operator.kind in ("AVERAGE_POOL_2D", "RESIZE_BILINEAR") or (
+                operator.kind in MOVES and not self.made_in_lines.isdisjoint(operator.inputs)
+            ):
+                self.made_in_lines.add(tensor)
             if operator.kind == "READ_VARIABLE" or (
                 operator.kind != "SHAPE" and not self.varying.isdisjoint(operator.inputs)
             ):

@@ -3,6 +3,7 @@
 Vela would compute each pixel of the result in a kernel of its own.
 """
 
+import math
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
@@ -21,26 +22,30 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
     operator = piece.operator
     if piece.kinds not in (("CONV_2D",), ("DEPTHWISE_CONV_2D",)) or not has_long_stride(operator):
         return
-    down, _ = sweeps(operator)
+    down, across = sweeps(operator)
     require(operator.inputs[0].shape[3] == operator.inputs[1].shape[3], "it is grouped, or has a multiplier")
     if operator.kind == "DEPTHWISE_CONV_2D":
         yield _depthwise(operator)
         return
     if down.stride > LONGEST_STRIDE and piece.output.shape[1] > 1:
-        yield _convolution(operator, down.stride)
-    yield _convolution(operator, 1)
+        yield _convolution(operator, down.stride, across.stride)
+    # A width that need not be cut or padded is folded with no copy, and the NPU's own stride does the rest.
+    columns = math.gcd(across.stride, operator.inputs[0].shape[2])
+    is_free = across.stride <= LONGEST_STRIDE * columns and not any(across.padding)
+    yield _convolution(operator, 1, columns if is_free else across.stride)
 
 
-def _convolution(operator: Operator, rows: int) -> Rewrite:
-    """Columns move into the depth at no cost. `rows` of the height do so by a copy."""
+def _convolution(operator: Operator, rows: int, columns: int) -> Rewrite:
+    """So many rows and columns go side by side in the depth."""
     (x, _, *bias), [y], (down, across) = operator.inputs, operator.outputs, sweeps(operator)
-    recipe, options, folds = Recipe(y), unit_steps(copy(operator.options)), (rows, across.stride)
+    recipe, options, folds = Recipe(y), unit_steps(copy(operator.options)), (rows, columns)
     require(x.shape[0] == y.shape[0], MISFIT)
     kernel = _folded_weights(operator, folds)
     taps_h, taps_w = kernel.shape[1:3]
     step = down.stride // rows
-    height, width = (y.shape[1] - 1) * step + taps_h, y.shape[2] - 1 + taps_w
-    folded = _folded_input(recipe, operator, rows, height, width)
+    options.strideW = across.stride // columns
+    height, width = (y.shape[1] - 1) * step + taps_h, (y.shape[2] - 1) * options.strideW + taps_w
+    folded = _folded_input(recipe, operator, folds, height, width)
     if step <= LONGEST_STRIDE:
         options.strideH = step
         result = recipe.add("CONV_2D", [folded, kernel, *bias], y.shape, options, y)
@@ -61,7 +66,7 @@ def _depthwise(operator: Operator) -> Rewrite:
     require(kernel.shape[:3] == (1, 1, 1), "its windows overlap")
     require(x.shape[::3] == y.shape[::3], MISFIT)
     taps, depth = down.stride * across.stride, y.shape[3]
-    folded = _folded_input(recipe, operator, down.stride, *y.shape[1:3])
+    folded = _folded_input(recipe, operator, (down.stride, across.stride), *y.shape[1:3])
     inputs = [
         recipe.reshape(folded, (1, y.size // depth, taps, depth)),
         recipe.reshape(kernel, (1, 1, taps, depth)),
@@ -71,10 +76,15 @@ def _depthwise(operator: Operator) -> Rewrite:
     return recipe.finish(result, rounds=x.dtype != "int8")
 
 
-def _folded_input(recipe: Recipe, operator: Operator, rows: int, height: int, width: int) -> Tensor:
-    x, (down, across) = operator.inputs[0], sweeps(operator)
-    x = _framed(recipe, _framed(recipe, x, 1, down, height * rows), 2, across, width * across.stride)
-    lines = recipe.reshape(x, (x.shape[0], height, rows * width, across.stride * x.shape[3]))
+def _folded_input(
+    recipe: Recipe, operator: Operator, folds: tuple[int, int], height: int, width: int
+) -> Tensor:
+    x, (down, across), (rows, columns) = operator.inputs[0], sweeps(operator), folds
+    if rows == 1 and not any(across.padding) and x.shape[2] % columns == 0:  # Regor copies what is cut first
+        lines = recipe.reshape(x, (*x.shape[:2], x.shape[2] // columns, columns * x.shape[3]))
+        return recipe.part(_framed(recipe, lines, 1, down, height), 2, 0, width)
+    x = _framed(recipe, _framed(recipe, x, 1, down, height * rows), 2, across, width * columns)
+    lines = recipe.reshape(x, (x.shape[0], height, rows * width, columns * x.shape[3]))
     return recipe.concat(recipe.split(lines, rows, 2), 3)
 
 
