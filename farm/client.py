@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from farm.api.building import Building
-from farm.api.checking import Checking
 from farm.api.control import Control
 from farm.api.drop_in import DropIn
+from farm.api.evaluating import Evaluating
 from farm.api.measuring import Measuring
 from farm.api.reporting import Reporting
 from farm.api.sweeping import Sweeping
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 class Farm(
     Building,
-    Checking,
     Control,
     DropIn,
+    Evaluating,
     Measuring,
     Reporting,
     Sweeping,

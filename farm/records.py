@@ -1,5 +1,6 @@
 """What the store remembers, as queries return it. Times are in UTC."""
 
+import math
 from datetime import datetime
 from typing import Literal, get_args
 
@@ -26,6 +27,7 @@ SORT_KEYS = {
     "model": ("model", "target"),
     "target": ("target", "model"),
     "cycles": ("cycles_by", "cycles"),
+    "latency": ("latency_order",),
     "sram": ("sram_bytes",),
     "flash": ("flash_bytes",),
     "newest": ("request_id",),
@@ -43,6 +45,11 @@ class Result(Struct, frozen=True, kw_only=True):
     cached: bool
     artifact: str | None = None
     path: str | None = None
+    latency_ms: float | None = None  # this and the next four are as in Timing
+    npu_ms: float | None = None
+    cpu_ms: float | None = None
+    cpu_cycles: int | None = None
+    unpriced: tuple[str, ...] = ()
     cycles: int | None = None
     first_cycles: int | None = None
     cycles_by: Estimator | None = None
@@ -63,6 +70,10 @@ class Result(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     repairs: tuple[Repair, ...] = ()
     against_vela: Rival | None = None
+    accuracy: float | None = None  # this and the next three are as in Evaluation, if the request had data
+    source_accuracy: float | None = None
+    agreement: float | None = None
+    output_error: float | None = None
     front: tuple[FrontPoint, ...] = ()
     block_configs_reused: int | None = None
     block_configs_computed: int | None = None
@@ -101,10 +112,26 @@ class Entry(Struct, frozen=True, gc=False):
     first_cycles: int | None = None
     resident_bytes: int | None = None
     shared_sram_bytes: int | None = None
+    # As in Timing. A build from before these were estimated has none of them.
+    latency_ms: float | None = None
+    npu_ms: float | None = None
+    cpu_ms: float | None = None
+    cpu_cycles: int | None = None
+    unpriced: tuple[str, ...] | None = None
+    # As in Evaluation: on the request's data set, or else on the one that the artifact was last scored on.
+    data_id: str | None = None
+    accuracy: float | None = None
+    source_accuracy: float | None = None
+    agreement: float | None = None
+    output_error: float | None = None
 
     @property
     def short_id(self) -> str:
         return (self.artifact or "")[:SHORT_ID]
+
+    @property
+    def latency_order(self) -> float:
+        return self.latency_ms or math.inf
 
     @property
     def build(self) -> int:

@@ -27,6 +27,7 @@ class Request(Struct, frozen=True):
     target: Target | None  # only a kind that does not compile may go without
     options: Struct
     blobs: tuple[bytes, ...] = ()  # further inputs, which the options name by their SHA-256
+    held: tuple[str, ...] = ()  # inputs too large to keep in memory, which are in the store already
 
     @property
     def inputs(self) -> dict[str, bytes]:
@@ -49,7 +50,11 @@ def build_request(model: Model, target: NamedTarget, options: BuildOptions | Tun
     """A build or a tune, as the options say. A board's SRAM is its default limit."""
     kind = "tune" if isinstance(options, TuneOptions) else "build"
     limited = replace(options, limits=target.limits(options.limits))
-    if isinstance(limited, TuneOptions) and limited != options and seems_compiled(model.data):
+    if (
+        isinstance(limited, TuneOptions)
+        and limited.limits.sram != options.limits.sram
+        and seems_compiled(model.data)
+    ):
         limited = replace(limited, sram_is_default=True)
     return Request(kind, model, target.name, target.target, limited)
 
@@ -71,7 +76,7 @@ def _in_group(request: Request, models: Sequence[Model]) -> Request:
         )
     if options.measure:
         raise UsageError("A device runs one model at a time. Tune the group, then use: farm measure ID --run")
-    if options.limits.cycles is not None:
+    if options.limits.cycles is not None or options.limits.latency is not None:
         raise UsageError("A group's limits are on SRAM and flash. It takes none on time.")
     if unread := next((each for each in models if each.error), None):
         error = request.model.error or f"It is tuned together with {unread.name}. {unread.error}"

@@ -12,11 +12,12 @@ from farm.model_files import BUILDABLE, TUNABLE, read_models
 from farm.records import Result
 from farm.spec.errors import NO_TARGET, UsageError
 from farm.spec.file_kinds import seems_compiled
-from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
+from farm.spec.options import BuildOptions, Goal, TuneOptions, VelaOptions
 from farm.spec.request import Model
 from farm.spec.target import OwnTarget
+from farm.spec.times import Clock, Time
 from farm.submission import Request, build_request, in_groups
-from farm.targets import NamedTarget, Size, named_target, parse_size
+from farm.targets import NamedTarget, Size, named_target, parse_limits
 from farm.targets.lookup import target_of_file
 
 Models = PathLike | Model | Iterable[PathLike | Model]
@@ -35,6 +36,8 @@ class Building(Session):
         sram: Size | None = None,
         flash: Size | None = None,
         reserve: Size | None = None,
+        latency: Time | None = None,
+        cpu_clock: Clock | None = None,
         vela: VelaOptions = VELA_DEFAULTS,
         int_io: bool = False,
         verify: bool = False,
@@ -44,7 +47,9 @@ class Building(Session):
         memory_mode: str | None = None,
     ) -> list[Result]:
         """Compile each model for each target, with Vela's schedule. A bad model fails alone."""
-        options = BuildOptions(_limits(sram, flash, reserve), vela, int_io, verify, measure=measure)
+        options = BuildOptions(
+            parse_limits(sram, flash, reserve, latency, cpu_clock), vela, int_io, verify, measure=measure
+        )
         return self.run(_requests(models, targets, options, memory_mode), output=output, detach=detach)
 
     def tune(
@@ -55,6 +60,8 @@ class Building(Session):
         sram: Size | None = None,
         flash: Size | None = None,
         reserve: Size | None = None,
+        latency: Time | None = None,
+        cpu_clock: Clock | None = None,
         goal: Goal = "cycles",
         scheduler: Literal["any", "vela"] = "any",
         keep_input: bool = False,
@@ -69,7 +76,7 @@ class Building(Session):
     ) -> list[Result]:
         """Search for the best build of each model for each target. A compiled file needs no target."""
         options = TuneOptions(
-            _limits(sram, flash, reserve),
+            parse_limits(sram, flash, reserve, latency, cpu_clock),
             goal,
             scheduler,
             keep_input,
@@ -133,7 +140,3 @@ def _models(models: Models, endings: Sequence[str] = TUNABLE) -> list[Model]:
     given = [models] if isinstance(models, str | os.PathLike | Model) else list(models)
     loaded = [model for model in given if isinstance(model, Model)]
     return read_models((Path(path) for path in given if not isinstance(path, Model)), endings) + loaded
-
-
-def _limits(*sizes: Size | None) -> Limits:
-    return Limits(*(None if size is None else parse_size(size) for size in sizes))

@@ -55,26 +55,26 @@ class Checking(Session):
 
         The model of a .pte is a TOSA graph, or a folder that has one for each delegate.
         """
-        given, *more = map(_read, model_files(Path(model), (".tosa",))) if model else [None]
+        given, *more = map(read_or_refuse, model_files(Path(model), (".tosa",))) if model else [None]
         options = VerifyOptions(random_inputs=random_inputs, seed=seed)
-        if _is_id(file):
+        if is_artifact_id(file):
             compiled, source, accelerator = self._stored(str(file))
             source = given or source
             options = replace(options, accelerator=accelerator)
         elif given:
-            compiled, source = _read(file), given
+            compiled, source = read_or_refuse(file), given
         else:
             raise UsageError(f"Name the model that {file} was compiled from, with --model.")
         if target:
             options = replace(options, accelerator=as_target(target).target.accelerator)
-        samples = [_read(path) for path in inputs]
+        samples = [read_or_refuse(path) for path in inputs]
         return self.ask(verify_request(compiled, source, options, samples, [*filter(None, more)]), Verdict)
 
     def inspect(
         self, file: PathLike, target: str | NamedTarget | None = None, *, memory_mode: str | None = None
     ) -> Inspection:
         """What a compiled file needs and costs, on the target that it names unless one is given."""
-        model = self._stored(str(file))[0] if _is_id(file) else _read(file)
+        model = self._stored(str(file))[0] if is_artifact_id(file) else read_or_refuse(file)
         if target:
             named = as_target(target, memory_mode)
         else:
@@ -83,6 +83,9 @@ class Checking(Session):
                 raise ModelError(NOT_COMPILED)
             named = target_of_file(own, memory_mode)
         found = self.ask(Request("inspect", model, named.name, named.target, TuneOptions()), Inspection)
+        if found.milliseconds is not None and found.cpu_cycles is not None:
+            cpu_ms = 1000 * found.cpu_cycles / (named.cpu_clock or named.target.core_clock)
+            found = replace(found, latency_ms=found.milliseconds + cpu_ms)
         return replace(found, target=named.name)
 
     def _stored(self, prefix: str) -> tuple[Model, Model, str]:
@@ -97,11 +100,11 @@ class Checking(Session):
         )
 
 
-def _is_id(file: PathLike) -> bool:
+def is_artifact_id(file: PathLike) -> bool:
     return bool(re.fullmatch("[0-9a-fA-F]+", str(file))) and not Path(file).exists()
 
 
-def _read(path: PathLike) -> Model:
+def read_or_refuse(path: PathLike) -> Model:
     file = read_file(Path(path))
     if file.error:
         raise UsageError(file.error)

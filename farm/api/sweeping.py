@@ -1,6 +1,7 @@
 """Running manifests, now or on a schedule, and comparing the runs."""
 
 from collections.abc import Sequence
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from farm.spelling import unknown
 from farm.store import history, schedules
 from farm.store.artifacts import resolve_artifact
 from farm.store.batches import BACKGROUND
+from farm.store.blobs import upload_one
 from farm.store.layers import layer_costs, placements_of, slowest_layers
 from farm.sweep.baseline import Baseline, baseline_of, gate, read_baseline
 from farm.sweep.compare import DEFAULT_THRESHOLD, Change, Comparison, Pair, compare, pair_by_name
@@ -45,7 +47,11 @@ class Sweeping(Session):
             raise UsageError(f"A run's name has 1 to {LONGEST_NAME} characters.")
         plan = read_manifest(Path(manifest))
         return self.run(
-            plan.requests(), output=output, detach=detach, name=name or plan.name, priority=BACKGROUND
+            plan.requests(partial(upload_one, self.store)),
+            output=output,
+            detach=detach,
+            name=name or plan.name,
+            priority=BACKGROUND,
         )
 
     def baseline(self, run: str | None = None, *, output: PathLike | None = None) -> Baseline:

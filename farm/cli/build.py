@@ -24,6 +24,10 @@ _request_options = options(
     click.option("--sram", metavar="SIZE", help="Hard limit, such as 24KiB.  [default: a board's own]"),
     click.option("--flash", metavar="SIZE", help="Hard limit."),
     click.option("--reserve", metavar="SIZE", help="The runtime's part of --sram.  [default: an estimate]"),
+    click.option("--latency", metavar="TIME", help="Hard limit on the whole model's estimate, such as 30ms."),
+    click.option(
+        "--cpu-clock", metavar="RATE", help="Such as 400MHz.  [default: a board's own, or the NPU's]"
+    ),
     output_option,
     int_io_option,
     click.option("--verify", is_flag=True, help="Also compare the result with the reference kernels."),

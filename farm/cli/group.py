@@ -17,6 +17,8 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "check": ("check:check", "Show where each operator runs, and why."),
         "verify": ("check:verify", "Check a compiled file against its source model."),
         "inspect": ("inspect:inspect", "Show what a compiled file needs and costs."),
+        "run": ("evaluate:run", "Simulate a compiled file on your inputs."),
+        "eval": ("evaluate:evaluate", "Score a compiled file on a data set."),
         "targets": ("query:targets", "List the built-in accelerators and boards."),
     },
     "Sweeps": {

@@ -66,6 +66,10 @@ def _sentences(found: Inspection) -> Iterator[str]:
     yield f"Flash: {found.flash_bytes:,} bytes."
     if found.cycles is not None:
         yield f"Cycles: {found.cycles:,}, or {found.milliseconds:,.3f} ms. It is an estimate of NPU time."
+    if found.latency_ms is not None:
+        yield f"The whole model: {found.latency_ms:,.3f} ms, with {found.cpu_cycles:,} CPU cycles."
+    elif found.unpriced:
+        yield f"The whole model's time is unknown: there is no estimate for {', '.join(found.unpriced)}."
     yield f"On the CPU: {', '.join(found.cpu_operators) or 'nothing'}."
     yield f"Hazards: {found.hazards.result}. {found.hazards.reason}"
     yield from found.notes

@@ -19,6 +19,7 @@ from farm.cli.output import (
     print_text,
     printable,
 )
+from farm.cli.results import LATENCY_COLUMN
 from farm.records import SORT_KEYS, Detail, Entry
 from farm.report import reproduce, standing, wording
 from farm.spec.build import Layer
@@ -55,6 +56,7 @@ def print_entries(entries: Sequence[Entry], format: Format) -> None:
         Column("artifact", "short_id"),
         Column("model", "model"),
         Column("target", "target"),
+        LATENCY_COLUMN,
         Column("cycles", "cycles"),
         Column("by", "cycles_by"),
         Column("SRAM", "sram_bytes"),
@@ -63,7 +65,7 @@ def print_entries(entries: Sequence[Entry], format: Format) -> None:
     ]
     if any(entry.board_cycles or entry.fvp_cycles for entry in entries):
         # It takes the place of flash, to stay within 80 columns.
-        columns[5:7] = Column("measured", lambda entry: wording.measured(entry) or None), columns[5]
+        columns[6:8] = Column("measured", lambda entry: wording.measured(entry) or None), columns[6]
     print_rows(entries, columns, format, empty="No artifact matches.", fields=Entry.__struct_fields__)
 
 
@@ -130,6 +132,11 @@ def _figures(detail: Detail) -> list[tuple[str, str]]:
     entry, rival = detail.entry, detail.against_vela
     assert entry.cycles_by
     figures = [
+        (
+            "time",
+            wording.latency(entry) and f"{wording.latency(entry)}, estimated: {wording.latency_split(entry)}",
+        ),
+        ("score", wording.score(entry)),
         ("cycles", f"{entry.cycles:,}, {wording.ESTIMATORS[entry.cycles_by]}"),
         ("measured", wording.measured_against_estimate(entry)),
         *(("vs Vela", line) for line in (standing.sentences(entry, rival) if rival else ())),
@@ -202,6 +209,7 @@ def sql(farm: "Farm", query: str, format: Format) -> None:
       v_failed_checks those checks, with their reasons
       v_runs          each sweep, with counts by status
       v_measurements  every measured cycle count
+      v_scores        each artifact's score on each data set
       v_device_runs   every run on a device, with or without a count
       v_estimator_error  how far the estimates are from the counts, by target
 
@@ -234,6 +242,7 @@ def targets(format: Format) -> None:
         Column("target", "name"),
         Column("NPU", lambda row: row["accelerator"].removeprefix("ethos-")),
         Column("MHz", lambda row: round(row["target"].core_clock / 1e6)),
+        Column("CPU MHz", lambda row: round(row["cpu_clock"] / 1e6)),
         Column("SRAM", lambda row: row["sram"] and format_size(row["sram"]), right=True),
         Column("system", "description"),
     )

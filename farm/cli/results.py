@@ -8,8 +8,9 @@ import click
 
 from farm.cli.output import Column, Format, print_rows, print_table, print_text
 from farm.records import SHORT_ID, UNFINISHED, Result
-from farm.report import standing
+from farm.report import standing, wording
 from farm.spec.build import FrontPoint
+from farm.spec.times import format_time
 
 _MOST_IN_DETAIL = 3  # with more results than this, fronts and checks are left to --json and farm show
 _FRONT_ROWS = 8
@@ -25,10 +26,17 @@ def _against_vela(result: Result) -> str | None:
     return standing.percent(result.cycles, rival.cycles) if rival.fits else "no fit"
 
 
+def _ms(text: str) -> str | None:
+    return text.removesuffix(" ms") or None
+
+
+LATENCY_COLUMN = Column("ms", lambda built: _ms(wording.latency(built)), right=True)
 _COLUMNS = (
     Column("model", "model"),
     Column("target", "target"),
     Column("status", lambda result: "cached" if result.cached and result.status == "ok" else result.status),
+    LATENCY_COLUMN,
+    Column("CPU ms", lambda result: result.cpu_ms and _ms(format_time(result.cpu_ms)), right=True),
     Column("cycles", "cycles"),
     Column("SRAM KiB", lambda result: _kib(result.sram_bytes), right=True),
     Column("flash KiB", lambda result: _kib(result.flash_bytes), right=True),
@@ -58,9 +66,11 @@ def _show_table(results: Sequence[Result]) -> None:
     columns = list(_COLUMNS)
     if any(result.board_cycles or result.fvp_cycles for result in results):
         # It takes the place of flash, to stay within 80 columns.
-        columns[4:6] = Column("measured", lambda each: each.board_cycles or each.fvp_cycles), columns[4]
+        columns[6:8] = Column("measured", lambda each: each.board_cycles or each.fvp_cycles), columns[6]
     if any(result.against_vela and result.scheduled_by == "farm" for result in results):
-        columns.insert(4, Column("vs Vela", _against_vela, right=True))
+        columns.insert(6, Column("vs Vela", _against_vela, right=True))
+    if not any(result.cpu_ops for result in results):  # the driver's time is all that the CPU has
+        del columns[4], columns[-1]
     if len({result.target for result in results}) > 1:
         print_table(results, columns)
     else:  # leave the room to the models' names
@@ -89,7 +99,11 @@ def _show_sentences(results: Sequence[Result]) -> None:
 def _sentences(result: Result, in_detail: bool) -> Iterator[str]:
     if result.error:
         yield result.error
+    if score := wording.score(result):
+        yield f"On its data set: {score}."
     if in_detail and result.artifact and result.checks:
+        if result.npu_ms is not None:
+            yield f"An inference takes {wording.latency(result)}: {wording.latency_split(result)}."
         yield f"Artifact {result.artifact[:SHORT_ID]}" + (
             f", written to {result.path}" if result.path else ""
         )
@@ -142,4 +156,4 @@ def _summary(built: Sequence[Result], in_detail: bool) -> Iterator[str]:
         if paths := [Path(result.path) for result in built if result.path]:
             yield f"Wrote {len(paths)} files under {paths[0].parents[1]}"
     measured = ", unless marked as measured" * any(each.board_cycles or each.fvp_cycles for each in built)
-    yield f"Cycles are estimates of NPU time{measured}. They leave out the operators on the CPU."
+    yield f"Times and cycles are estimates{measured}. Times are the whole model's, and cycles the NPU's."

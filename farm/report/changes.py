@@ -2,11 +2,19 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from xml.etree import ElementTree
 
+from farm.spec.times import format_time
 from farm.sweep.compare import METRICS, Change, Comparison, Culprit, Delta
 
 _LONGEST_NAME = 32
+_FORMATS: dict[str, Callable[[float], str]] = {
+    "count": "{:,}".format,
+    "ms": partial(format_time, digits=4),
+    "share": "{:.2%}".format,
+}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -50,7 +58,8 @@ def short_name(name: str) -> str:
 def _delta(delta: Delta) -> str:
     metric = METRICS[delta.metric]
     percent = "" if delta.percent is None or metric.exact else f" ({delta.percent:+.1f}%)"
-    return f"{metric.label} {delta.old:,} -> {delta.new:,}{percent}"
+    old, new = map(_FORMATS[metric.unit], (delta.old, delta.new))
+    return f"{metric.label} {old} -> {new}{percent}"
 
 
 def markdown(comparison: Comparison) -> str:
@@ -67,7 +76,9 @@ def markdown(comparison: Comparison) -> str:
         ]
         cells.append([culprit_line(culprit) for culprit in change.layers])
         lines.append(f"| {' | '.join('<br>'.join(map(_markdown_text, cell)) for cell in cells)} |")
-    return "\n".join([*lines, "", "Cycles are estimates, except where a board or the FVP is named.", ""])
+    return "\n".join(
+        [*lines, "", "Times and cycles are estimates, except where a board or the FVP is named.", ""]
+    )
 
 
 def _markdown_text(text: str) -> str:

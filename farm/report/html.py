@@ -7,6 +7,7 @@ from jinja2 import Environment
 
 from farm.records import Detail, Run, Yardsticks
 from farm.report import changes, charts, reproduce, standing, wording
+from farm.spec.times import format_time
 from farm.sweep.compare import Comparison
 from farm.targets import format_size
 from farm.templating import environment
@@ -51,7 +52,12 @@ def run_context(
 def report_templates(*overriding: str) -> Environment:
     """The report's templates, behind those of the `overriding` packages."""
     templates = environment(*overriding, "farm.report")
-    templates.filters |= {"size": format_size, "count": "{:,}".format, "time": wording.time}
+    templates.filters |= {
+        "size": format_size,
+        "count": "{:,}".format,
+        "time": wording.time,
+        "ms": format_time,
+    }
     templates.globals |= {
         "charts": charts,
         "changes": changes,

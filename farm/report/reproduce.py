@@ -61,6 +61,8 @@ def _is_in_group(detail: Detail) -> bool:
 def _flags(options: dict[str, object]) -> Iterator[str]:
     """The flags for stored options, which leave out their defaults and are named after their flags."""
     for name, value in options.items():
+        if name == "data":  # it is scored on, and changes nothing in the file
+            continue
         flag = _OTHER_FLAGS.get(name, f"--{name.replace('_', '-')}")
         if name == "together":
             yield flag

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from farm.records import SOURCES, Detail, Entry
+from farm.records import SOURCES, Detail, Entry, Result
 from farm.spec.build import Placement, Repair, Shape
+from farm.spec.times import format_time
 
 BOUNDS = {"macs": "MACs", "output": "output stage", "sram": "SRAM", "flash": "flash"}
 ESTIMATORS = {"vela": "Vela's estimate", "stream": "our estimate"}
@@ -87,9 +88,28 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def milliseconds(cycles: int, clock: float) -> str:
-    taken = 1000 * cycles / clock
-    return f"{taken:,.0f} ms" if taken >= 100 else f"{taken:.3g} ms"
+def latency(built: Entry | Result) -> str:
+    """The whole model's time, or the least that it can be. An older store's build has none."""
+    if built.latency_ms is None:
+        return "" if built.npu_ms is None else f">{format_time(built.npu_ms)}"
+    return format_time(built.latency_ms)
+
+
+def latency_split(built: Entry | Result) -> str:
+    if built.npu_ms is None:
+        return ""
+    cpu = f"unknown ({some(built.unpriced or ())})" if built.cpu_ms is None else format_time(built.cpu_ms)
+    return f"NPU {format_time(built.npu_ms)} + CPU {cpu}"
+
+
+def score(entry: Entry | Result) -> str:
+    shares = {
+        "accuracy": entry.accuracy,
+        "the source model's": entry.source_accuracy,
+        "agreement": entry.agreement,
+        "output error": entry.output_error,
+    }
+    return ", ".join(f"{label} {share:.2%}" for label, share in shares.items() if share is not None)
 
 
 def repair(made: Repair) -> str:

@@ -1,6 +1,7 @@
 """Starting the sweeps whose time has come."""
 
 import logging
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from farm.scheduler.waiting import missing_device, missing_worker
 from farm.spec.errors import UsageError
 from farm.store.activity import batch_toolchain, workers_micros
 from farm.store.batches import BACKGROUND, submit
+from farm.store.blobs import upload_one
 from farm.store.database import Store
 from farm.store.schedules import list_schedules, now, put_schedule, take_turn
 from farm.sweep.cron import next_firing
@@ -47,10 +49,10 @@ def _fire(store: Store, toolchain: Toolchain, due: Schedule) -> None:
     try:
         manifest = read_manifest(Path(due.manifest))
         cron = manifest.required_schedule()
+        requests = manifest.requests(partial(upload_one, store))
     except UsageError as error:
         _skip(store, due, str(error))
         return
-    requests = manifest.requests()
     with store.write() as db:
         next_at = next_firing(cron, now(db))
         if not take_turn(db, due, next_at):

@@ -93,6 +93,16 @@ class Rival(Struct, frozen=True):
     shared_sram_bytes: int | None = None  # of Vela's builds of all the models that take turns
 
 
+class Timing(Struct, frozen=True):
+    """One inference, by our estimates. The CPU's figures and the sum are None while anything is unpriced."""
+
+    npu_ms: float
+    cpu_cycles: int | None = None
+    cpu_ms: float | None = None
+    latency_ms: float | None = None
+    unpriced: tuple[str, ...] = ()  # the kinds of CPU operator that have no estimate
+
+
 class Placed(Struct, frozen=True):
     """The operators of a source model, each with where it runs."""
 
@@ -120,6 +130,8 @@ class BuildFacts(Placed, frozen=True):
     front: tuple[FrontPoint, ...] = ()
     repairs: tuple[Repair, ...] = ()  # `notes` says why each was made, and what they cost
     against_vela: Rival | None = None
+    timing: Timing | None = None
+    data_id: str | None = None  # of the data set that its request had it scored on
     loading_cycles: int = 0  # which the first inference takes beyond `cycles`
     shared_sram_bytes: int | None = None  # of all the models that it takes turns with, and their reserves
 

@@ -34,7 +34,10 @@ class Inspection(Struct, frozen=True, kw_only=True):
     streams: int
     kernels: int | None  # this and the next two are None if a stream has branches, or cannot be decoded
     cycles: int | None
-    milliseconds: float | None
+    milliseconds: float | None  # the NPU's
+    cpu_cycles: int | None  # None while anything is unpriced
+    unpriced: tuple[str, ...]
+    latency_ms: float | None = None  # the whole model's
     cpu_operators: tuple[str, ...]  # in running order
     costliest: tuple[KernelCost, ...]
     hazards: Check

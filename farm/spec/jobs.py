@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from farm.spec.build import Build
 from farm.spec.device import DeviceRun
+from farm.spec.scores import Evaluation
 from farm.spec.target import Target
 from farm.spec.verdict import Finding
 
@@ -94,6 +95,7 @@ class Products(Struct):
     kept: KeptBuild | None = None
     findings: list[Finding] = []
     runs: list[DeviceRun] = []
+    evaluations: list[Evaluation] = []
     is_sample: bool = False  # the answer may differ next time, so the same call makes a new job
     memo: dict[str, bytes] = {}  # JSON values that the job finds again when it is resumed
 

@@ -47,6 +47,8 @@ class Limits(Struct, frozen=True, omit_defaults=True):
     flash: int | None = None
     reserve: int | None = None  # the runtime's part of `sram`; None estimates it
     cycles: int | None = None  # the NPU's, by our estimate; only a tune searches for a build within it
+    latency: float | None = None  # the whole model's, in milliseconds
+    cpu_clock: int | None = None  # in hertz, which `latency` is reckoned with; None is the NPU's
 
 
 class BuildOptions(Struct, frozen=True, omit_defaults=True):
@@ -56,6 +58,7 @@ class BuildOptions(Struct, frozen=True, omit_defaults=True):
     verify: bool = False
     rewrite: bool = True  # False leaves on the CPU what Vela does; repairs are made all the same
     measure: bool = False  # run it on a device of the target
+    data: str | None = None  # a DataSet to score it on
 
 
 class TuneOptions(Struct, frozen=True, omit_defaults=True):
@@ -69,3 +72,4 @@ class TuneOptions(Struct, frozen=True, omit_defaults=True):
     together: tuple[str, ...] = ()  # the blobs of all the models that the limits bound, this one included
     sram_is_default: bool = False  # `limits.sram` is a board's, so a compiled input's own needs bound it too
     measure: bool = False  # run it on a device of the target
+    data: str | None = None  # a DataSet to score it on

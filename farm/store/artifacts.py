@@ -25,6 +25,7 @@ def put_artifact(db: Connection, job: int, toolchain: str, kept: KeptBuild) -> N
     row = {name: value for name, value in asdict(facts).items() if name in artifacts.c} | asdict(
         facts.footprint
     )
+    row |= asdict(facts.timing) if facts.timing else {}
     row |= {
         "sha256": sha256(kept.build.artifact),
         "size": len(kept.build.artifact),
@@ -56,6 +57,10 @@ def resolve_artifact(db: Connection, prefix: str) -> str:
     if len(found) > 1:
         raise UsageError(f"Several artifacts' ids start with {prefix!r}. Give more of the id.")
     return found[0]
+
+
+def is_artifact(db: Connection, file: str) -> bool:
+    return bool(db.scalar(select(artifacts.c.id).where(artifacts.c.sha256 == file).limit(1)))
 
 
 def artifact_source(db: Connection, artifact: str) -> tuple[str, str, str]:

@@ -193,7 +193,7 @@ def _put_inputs(db: Connection, answered: Sequence[tuple[int, Request]]) -> None
     for job, request in answered:
         inputs = request.inputs
         contents |= inputs
-        holders += [(job, blob) for blob in inputs]
+        holders += [(job, blob) for blob in (*inputs, *request.held)]
     put_blobs(db, contents)
     hold_blobs(db, holders)
     sources = {request.model.sha256: request.model for _, request in reversed(answered)}

@@ -42,6 +42,11 @@ def upload(store: Store, contents: Mapping[str, bytes]) -> None:
         db.commit()
 
 
+def upload_one(store: Store, data: bytes) -> str:
+    upload(store, {(blob := sha256(data)): data})
+    return blob
+
+
 def put_blobs(db: Connection, contents: Mapping[str, bytes]) -> None:
     """Store each value under its key, which is its SHA-256. What is there already is not sent again."""
     for chunk in chunks(sorted(contents)):  # in one order, so that two writers cannot deadlock

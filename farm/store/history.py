@@ -12,12 +12,17 @@ from farm.spec.build import Checks
 from farm.spec.errors import UsageError
 from farm.spelling import unknown
 from farm.store.blobs import file_kinds
-from farm.store.columns import UserText, chunks
+from farm.store.columns import Json, UserText, chunks
 from farm.store.layers import layers_of
 from farm.store.tables import artifacts, batches, jobs, requests, targets, toolchains
 from farm.store.verdicts import failures_of
 
-_TYPES: dict[str, Any] = {"requested_at": DateTime, "model": UserText, "target": UserText}
+_TYPES: dict[str, Any] = {
+    "requested_at": DateTime,
+    "model": UserText,
+    "target": UserText,
+    "unpriced": Json(tuple[str, ...]),
+}
 _CHECKS = set(Checks.__struct_fields__)
 _RUN_REFERENCE = re.compile(r"((?P<name>.+)@)?(?P<id>\d{1,18})|(?P<series>.+)~(?P<back>\d{1,9})", re.A | re.S)
 _NEWEST_RUN = select(batches.c.id).where(batches.c.name.is_not(None)).order_by(batches.c.id.desc()).limit(1)

@@ -34,6 +34,7 @@ from farm.store.columns import Now
 from farm.store.devices import FAULTED, has_faulted, has_other_device
 from farm.store.graph import answer_key, depend_on, dependency_outcomes
 from farm.store.measurements import put_runs
+from farm.store.scores import put_scores
 from farm.store.tables import attempts, dependencies, jobs, needs
 from farm.store.verdicts import put_findings
 
@@ -279,5 +280,6 @@ def _put_products(db: Connection, job: Row[Any], products: Products) -> None:
     put_block_records(db, job.toolchain, products.block_records)
     put_findings(db, job.id, products.findings)
     put_runs(db, job.worker, products.runs)
+    put_scores(db, products.evaluations)
     if kept:
         put_artifact(db, job.id, job.toolchain, kept)

@@ -3,17 +3,19 @@
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from farm.records import SOURCES, Result
 from farm.spec.jobs import Outcome, TuneSummary
 from farm.store.graph import OUTCOME_COLUMNS, outcome_of
 from farm.store.measurements import latest_count
+from farm.store.scores import own_score
 from farm.store.tables import artifacts, jobs, requests
 from farm.store.verdicts import CHECK_FAILURE, WITHHELD
 
 _FIGURES = [column for column in artifacts.c if column.name in Result.__struct_fields__]
-_COUNTS = [latest_count(source) for source in SOURCES]
+_COUNTS: list[ColumnElement[Any]] = [latest_count(source) for source in SOURCES]
+_COUNTS += map(own_score, ("accuracy", "source_accuracy", "agreement", "output_error"))
 
 
 def batch_results(db: Connection, batch: int) -> list[Result]:

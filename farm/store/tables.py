@@ -20,10 +20,11 @@ from sqlalchemy import (
 )
 
 from farm.spec.build import Checks, FrontPoint, Placement, Repair, Rival, Shape
+from farm.spec.scores import OutputError
 from farm.spec.target import Target
 from farm.store.columns import EncodedJson, Id, Json, Now, UserText
 
-REVISION = "0006"
+REVISION = "0007"
 
 metadata = MetaData(
     naming_convention={
@@ -246,6 +247,30 @@ artifacts = Table(
     required("first_cycles", BigInteger, server_default="0"),
     required("resident_bytes", BigInteger, server_default="0"),
     Column("shared_sram_bytes", BigInteger),  # null unless it was tuned together with other models
+    # As in Timing. A build from before these were estimated has none of them.
+    Column("cpu_cycles", BigInteger),
+    Column("npu_ms", Float),
+    Column("cpu_ms", Float),
+    Column("latency_ms", Float),
+    required("unpriced", Json(tuple[str, ...]), server_default="[]"),
+    Column("data_id", Text),
+)
+
+# A score belongs to a file's bytes, as a measurement does. The columns are those of an Evaluation.
+scores = Table(
+    "scores",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("artifact", Text, index=True),
+    Column("source", Text),
+    required("data_id", Text),
+    required("samples", BigInteger),
+    Column("accuracy", Float),
+    Column("source_accuracy", Float),
+    Column("agreement", Float),
+    Column("output_error", Float),
+    required("outputs", Json(tuple[OutputError, ...])),
+    created_at(),
 )
 
 # Every check that a file has failed. They outlive artifacts, since the same bytes may be built again.

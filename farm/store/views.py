@@ -23,12 +23,19 @@ def _requests(status: str, error: str, joins: str) -> str:
             r.model_sha256, r.target_id, j.toolchain, a.sha256 AS artifact, a.id AS build_id,
             a.cycles, a.cycles_by, {", ".join(map(_latest_measurement, SOURCES))},
             a.sram_bytes, a.arena_bytes, a.fast_scratch_bytes, a.flash_bytes, a.reserve_bytes,
-            a.npu_ops, a.cpu_ops, a.scheduled_by, a.first_cycles, a.resident_bytes, a.shared_sram_bytes
+            a.npu_ops, a.cpu_ops, a.scheduled_by, a.first_cycles, a.resident_bytes, a.shared_sram_bytes,
+            a.latency_ms, a.npu_ms, a.cpu_ms, a.cpu_cycles, a.unpriced,
+            s.data_id, s.accuracy, s.source_accuracy, s.agreement, s.output_error
         FROM requests r
         JOIN batches b ON b.id = r.batch_id
         JOIN jobs j ON j.id = r.job_id
         LEFT JOIN targets t ON t.id = r.target_id
         {joins}
+        LEFT JOIN scores s ON s.id = (
+            SELECT max(own.id) FROM scores own
+            WHERE own.artifact = a.sha256 AND own.data_id = coalesce(a.data_id, own.data_id)
+                AND coalesce(own.source, a.model_sha256) = a.model_sha256
+        )
         WHERE r.kind IN ('build', 'tune')
     """
 
@@ -100,6 +107,11 @@ VIEWS = {
     "v_measurements": """
         SELECT sha256 AS artifact, target_id, source, cycles, created_at AS measured_at, firmware
         FROM measurements WHERE cycles IS NOT NULL AND difference IS NULL
+    """,
+    "v_scores": """
+        SELECT artifact, source AS model_sha256, data_id, samples, accuracy, source_accuracy, agreement,
+            output_error, outputs, created_at AS scored_at
+        FROM scores WHERE id IN (SELECT max(id) FROM scores GROUP BY artifact, source, data_id)
     """,
     "v_device_runs": f"""
         SELECT m.sha256 AS artifact, {_TARGET_NAME} AS target, m.target_id, m.source, m.cycles,

@@ -13,7 +13,7 @@ from farm.files import read_text
 from farm.records import Entry
 from farm.spec.build import Estimator
 from farm.spec.errors import UsageError
-from farm.sweep.compare import METRICS, Change, Comparison, compare, pair_by_name, worst_first
+from farm.sweep.compare import METRICS, SCORES, Change, Comparison, compare, pair_by_name, worst_first
 
 _Figure = Annotated[int, Meta(ge=0)] | Annotated[float, Meta(ge=0)]
 # Every build has these. Without one, the gate would pass whatever became of it.
@@ -29,6 +29,7 @@ class Accepted(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     figures: dict[str, _Figure] = {}  # by the fields of METRICS
     cycles_by: Estimator | None = None
     artifact: str | None = None
+    data_id: str | None = None  # that the scores among the figures are on
     mode: str
     options: dict[str, Any]
     model_sha256: str | None
@@ -86,13 +87,18 @@ def _held(change: Change) -> Change:
         return change if new.status == "ok" else replace(change, verdict="regressed", note="it is new")
     if old.status == new.status == "ok" and old.cycles_by != new.cycles_by:
         return replace(change, verdict="regressed")
+    if old.data_id and new.status == "ok" and old.data_id != new.data_id:
+        return replace(change, verdict="regressed", note="it was not scored on the baseline's data set")
     return change
 
 
 def _accepted(entry: Entry) -> Accepted:
     fields = {field: value for field, value in asdict(entry).items() if field in Accepted.__struct_fields__}
     figures = {field: value for field in METRICS if (value := getattr(entry, field)) is not None}
-    fields |= {"figures": figures, "options": msgspec.json.decode(entry.options)}
+    options = msgspec.json.decode(entry.options)
+    if "data" not in options:  # a score from farm eval is in this store alone, so no other could match it
+        figures, fields["data_id"] = {field: figures[field] for field in figures if field not in SCORES}, None
+    fields |= {"figures": figures, "options": options}
     return Accepted(**fields)
 
 

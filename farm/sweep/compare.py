@@ -17,16 +17,20 @@ _JUDGEMENTS = get_args(Judgement)
 
 
 class Metric(Struct, frozen=True):
-    """A field of Entry. Less is better in all of them."""
+    """A field of Entry."""
 
     field: str
     label: str
     exact: bool = False  # every change is past the threshold
+    unit: Literal["count", "ms", "share"] = "count"
+    more_is_better: bool = False
 
 
 METRICS = {
     metric.field: metric
     for metric in (
+        Metric("latency_ms", "time", unit="ms"),
+        Metric("cpu_ms", "time on the CPU", unit="ms"),
         Metric("cycles", "cycles"),
         Metric("board_cycles", "cycles on the board"),
         Metric("fvp_cycles", "cycles on the FVP"),
@@ -35,15 +39,19 @@ METRICS = {
         Metric("shared_sram_bytes", "shared SRAM bytes"),
         Metric("flash_bytes", "flash bytes"),
         Metric("cpu_ops", "CPU operators", exact=True),
+        Metric("accuracy", "accuracy", exact=True, unit="share", more_is_better=True),
+        Metric("agreement", "agreement with the source model", unit="share", more_is_better=True),
+        Metric("output_error", "output error", unit="share"),
     )
 }
+SCORES = [field for field, metric in METRICS.items() if metric.unit == "share"]
 _CAUSES = {"model": "model_sha256", "target": "target_id", "options": "options", "toolchain": "toolchain"}
 
 
 class Delta(Struct, frozen=True):
     metric: str
-    old: int
-    new: int
+    old: float
+    new: float
     percent: float | None  # None from 0
     significant: bool  # past the threshold, and not overruled by a measurement
 
@@ -132,12 +140,21 @@ def _change(old: Entry | None, new: Entry | None, threshold: float) -> Change:
         return Change(new.model, new.target, verdict, old, new, causes)
 
     deltas = tuple(_deltas(old, new, threshold))
-    rises = {delta.new > delta.old for delta in deltas if delta.significant}
-    verdict = "regressed" if True in rises else "improved" if rises else "changed"
-    note = None
+    worse = {
+        (each.new > each.old) != METRICS[each.metric].more_is_better for each in deltas if each.significant
+    }
+    verdict = "regressed" if True in worse else "improved" if worse else "changed"
+    notes = []
     if old.cycles_by != new.cycles_by:
-        note = f"estimated cycles are not compared: the estimators are {old.cycles_by} and {new.cycles_by}"
-    return Change(new.model, new.target, verdict, old, new, causes, deltas, note)
+        notes.append(
+            f"estimated cycles are not compared: the estimators are {old.cycles_by} and {new.cycles_by}"
+        )
+    if old.latency_ms and new.unpriced:
+        verdict = "regressed"
+        notes.append(f"the time is now unknown: there is no estimate for {', '.join(new.unpriced)}")
+    if old.data_id and new.data_id and old.data_id != new.data_id:
+        notes.append("scores are not compared: they are on different data sets")
+    return Change(new.model, new.target, verdict, old, new, causes, deltas, "; ".join(notes) or None)
 
 
 def _deltas(old: Entry, new: Entry, threshold: float) -> Iterable[Delta]:
@@ -147,12 +164,21 @@ def _deltas(old: Entry, new: Entry, threshold: float) -> Iterable[Delta]:
         before, after = getattr(old, field), getattr(new, field)
         if before is None or after is None or before == after:
             continue
-        if field == "cycles" and old.cycles_by != new.cycles_by:
+        if field in ("cycles", "latency_ms") and old.cycles_by != new.cycles_by:
+            continue
+        if field in SCORES and old.data_id != new.data_id:
             continue
         if field == "arena_bytes" and after - before == (new.sram_bytes or 0) - (old.sram_bytes or 0):
             continue  # the arena is in SRAM, so it would be said twice
         past = metric.exact or 100 * abs(after - before) > threshold * before
         overruled = field.endswith("cycles") and field != decides_speed
+        if field == "latency_ms":  # a device's count overrules it, and leaves the CPU's part to be judged
+            overruled = bool(measured)
+        elif field == "cpu_ms":
+            past = 100 * abs(after - before) > threshold * (old.latency_ms or 0)
+            overruled = not measured and old.cycles_by == new.cycles_by
+        elif field in SCORES and field != "accuracy":  # labels say more than the source model does
+            overruled = old.accuracy is not None and new.accuracy is not None
         percent = round(100 * (after - before) / before, 2) if before else None
         yield Delta(field, before, after, percent, past and not overruled)
 

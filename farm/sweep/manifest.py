@@ -5,9 +5,9 @@ import glob
 import os
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -16,11 +16,12 @@ from msgspec.structs import replace
 from farm.files import read_text
 from farm.model_files import BUILDABLE, TUNABLE, model_files, model_name, read_file
 from farm.spec.errors import UsageError
-from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
+from farm.spec.options import BuildOptions, Goal, TuneOptions, VelaOptions
+from farm.spec.times import Clock, Time
 from farm.spelling import unknown
 from farm.submission import MOST_TOGETHER, Request, build_request, in_groups
 from farm.sweep.cron import check_cron
-from farm.targets import BUILTIN_TARGETS, NamedTarget, Size, named_target, parse_size, vela_target
+from farm.targets import BUILTIN_TARGETS, NamedTarget, Size, named_target, parse_limits, vela_target
 
 LONGEST_NAME = 200  # of a run
 
@@ -37,9 +38,14 @@ class _Settings(Struct, frozen=True, kw_only=True):
     sram: Size | None = None
     flash: Size | None = None
     reserve: Size | None = None
+    latency: Time | None = None
+    cpu_clock: Clock | None = None
     int_io: bool | None = None
     verify: bool | None = None
     measure: bool | None = None
+    data: str | None = None
+    labels: str | None = None
+    head: Annotated[int, Meta(ge=0)] | None = None
     goal: Goal | None = None
     scheduler: Literal["any", "vela"] | None = None
     keep_input: bool | None = None
@@ -75,6 +81,13 @@ class _CustomTarget(Struct, frozen=True):
     system_config: str | None = None
     memory_mode: str | None = None
     sram: Size | None = None
+    cpu_clock: Clock | None = None
+
+
+class _DataFiles(NamedTuple):
+    data: Path
+    labels: Path | None
+    head: int | None
 
 
 class Item(Struct, frozen=True):
@@ -84,6 +97,7 @@ class Item(Struct, frozen=True):
     target: NamedTarget
     options: BuildOptions | TuneOptions
     group: str | None = None  # of the models that it is tuned together with
+    data: _DataFiles | None = None
 
 
 class Manifest(Struct, frozen=True):
@@ -92,12 +106,17 @@ class Manifest(Struct, frozen=True):
     schedule: str | None
     items: tuple[Item, ...]
 
-    def requests(self) -> list[Request]:
-        """The items, with each model read as it is now."""
+    def requests(self, put: Callable[[bytes], str]) -> list[Request]:
+        """The items, with each model read as it is now. Data sets go to the store through `put`."""
+        from farm.datasets import store_data  # numpy is slow to import
+
         models = {path: read_file(path) for path in {item.model for item in self.items}}
+        data_sets = {files: store_data(put, *files) for files in {item.data for item in self.items} if files}
         groups = defaultdict(list)
         for item in self.items:
-            groups[item.group].append(build_request(models[item.model], item.target, item.options))
+            data, blobs = data_sets[item.data] if item.data else (None, ())
+            request = build_request(models[item.model], item.target, replace(item.options, data=data))
+            groups[item.group].append(replace(request, held=blobs))
         return [
             each for name, asked in groups.items() for each in (asked if name is None else in_groups(asked))
         ]
@@ -165,8 +184,18 @@ def _items(document: _Document, folder: Path) -> Iterable[Item]:
             raise UsageError('`targets` is missing. Add a line such as targets = ["ethos-u55-128"].')
         targets = (_target(name.lower(), chosen.memory_mode, custom) for name in chosen.targets)
         yield from (
-            Item(model, target, _options(chosen), groups.get(name)) for target in dict.fromkeys(targets)
+            Item(model, target, _options(chosen), groups.get(name), _data_files(chosen, folder))
+            for target in dict.fromkeys(targets)
         )
+
+
+def _data_files(settings: _Settings, folder: Path) -> _DataFiles | None:
+    data, labels = (
+        folder / name.replace("\\", "/") if name else None for name in (settings.data, settings.labels)
+    )
+    if settings.data is None and (labels or settings.head is not None):
+        raise UsageError("`labels` and `head` have an effect only with `data`.")
+    return data and _DataFiles(data, labels, settings.head)
 
 
 def _overridden(settings: _Document, override: _Settings) -> _Document:
@@ -252,7 +281,8 @@ def _custom_target(name: str, table: dict[str, Any], folder: Path) -> NamedTarge
         custom.memory_mode,
         folder=folder,
     )
-    return replace(resolved, name=name, sram=_size(custom.sram))
+    limits = parse_limits(custom.sram, None, None, None, custom.cpu_clock)
+    return replace(resolved, name=name, sram=limits.sram, cpu_clock=limits.cpu_clock)
 
 
 def _check_modes(per_model: Iterable[_Settings]) -> None:
@@ -264,7 +294,9 @@ def _check_modes(per_model: Iterable[_Settings]) -> None:
 
 
 def _options(settings: _Settings) -> BuildOptions | TuneOptions:
-    limits = Limits(_size(settings.sram), _size(settings.flash), _size(settings.reserve))
+    limits = parse_limits(
+        settings.sram, settings.flash, settings.reserve, settings.latency, settings.cpu_clock
+    )
     int_io, verify, measure = bool(settings.int_io), bool(settings.verify), bool(settings.measure)
     if settings.mode == "build":
         return BuildOptions(
@@ -280,7 +312,3 @@ def _options(settings: _Settings) -> BuildOptions | TuneOptions:
         verify=verify,
         measure=measure,
     )
-
-
-def _size(size: Size | None) -> int | None:
-    return None if size is None else parse_size(size)

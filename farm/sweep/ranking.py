@@ -73,6 +73,7 @@ def _winners(rivals: list[Entry]) -> Iterable[Entry]:
         counts = [count for count in map(methodcaller("measured", source), rivals) if count]
         fewest = min(counts, default=None)
         rivals = [entry for entry in rivals if entry.measured(source) in (None, fewest)]
-    # An estimate counts an operator on the CPU as free, so having fewer of those comes first.
-    ranked = sorted(rivals, key=attrgetter("cpu_ops", "cycles", "sram_bytes", "flash_bytes"))
+    # Cycles leave the CPU out. So unless all have the whole model's time, fewer operators there come first.
+    speed = ("latency_ms",) if all(entry.latency_ms for entry in rivals) else ("cpu_ops", "cycles")
+    ranked = sorted(rivals, key=attrgetter(*speed, "sram_bytes", "flash_bytes"))
     return {entry.cycles_by: entry for entry in reversed(ranked)}.values()

@@ -3,7 +3,7 @@
 from farm.targets.builtin import ACCELERATORS, BUILTIN_TARGETS
 from farm.targets.lookup import builtin_target, named_target
 from farm.targets.named import NamedTarget
-from farm.targets.sizes import Size, format_size, parse_size
+from farm.targets.sizes import Size, format_size, parse_limits, parse_size
 from farm.targets.vela_config import vela_target
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "builtin_target",
     "format_size",
     "named_target",
+    "parse_limits",
     "parse_size",
     "vela_target",
 ]

@@ -1,5 +1,7 @@
 """The built-in targets: Vela's accelerators with Arm's reference systems, and boards."""
 
+from msgspec.structs import replace
+
 from farm.spec.target import Memory, MemoryKind, Target
 from farm.targets.named import NamedTarget
 from farm.targets.sizes import KIB, MIB
@@ -144,6 +146,7 @@ _BOARDS = (
         936 * KIB,  # the Cortex-M85's half, in Zephyr's ek_ra8p1.dtsi
         "Renesas RA8P1",
         "Renesas's RUHMI tools; Zephyr's board files",
+        cpu_clock=1_000_000_000,  # the Cortex-M85
     ),
     NamedTarget(
         "nxp-imx93",
@@ -151,7 +154,12 @@ _BOARDS = (
         384 * KIB,
         "NXP i.MX 93",
         "nxp-imx/ethos-u-vela",
+        cpu_clock=250_000_000,  # the Cortex-M33 that drives the NPU
     ),
 )
 
-BUILTIN_TARGETS = {named.name: named for named in (*map(_reference, ACCELERATORS), *_BOARDS)}
+# Elsewhere the CPU and the NPU share a clock.
+BUILTIN_TARGETS = {
+    named.name: replace(named, cpu_clock=named.cpu_clock or round(named.target.core_clock))
+    for named in (*map(_reference, ACCELERATORS), *_BOARDS)
+}

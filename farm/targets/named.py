@@ -15,7 +15,13 @@ class NamedTarget(Struct, frozen=True):
     sram: int | None = None  # a board's SRAM, in bytes
     description: str = ""
     source: str = ""  # where the numbers come from
+    cpu_clock: int | None = None  # in hertz; None is the NPU's
 
     def limits(self, asked: Limits) -> Limits:
-        """The limits to build with: a board's SRAM applies unless the user gave a size."""
-        return replace(asked, sram=self.sram) if asked.sram is None else asked
+        """The limits to build with: a board's SRAM and CPU clock apply unless the user gave others."""
+        clock = asked.cpu_clock or self.cpu_clock
+        return replace(
+            asked,
+            sram=self.sram if asked.sram is None else asked.sram,
+            cpu_clock=None if clock == self.target.core_clock else clock,
+        )

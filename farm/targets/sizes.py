@@ -2,7 +2,11 @@
 
 import re
 
+from msgspec.structs import replace
+
 from farm.spec.errors import UsageError
+from farm.spec.options import Limits
+from farm.spec.times import Clock, Time, parse_clock, parse_time
 
 Size = int | str  # bytes, or text such as "24KiB"
 
@@ -24,6 +28,17 @@ def parse_size(size: Size) -> int:
     if count > LARGEST_SIZE:
         raise UsageError(f"{size!r} is more than an Ethos-U can address (1024GiB).")
     return count
+
+
+def parse_limits(
+    sram: Size | None, flash: Size | None, reserve: Size | None, latency: Time | None, cpu_clock: Clock | None
+) -> Limits:
+    limits = Limits(*(None if size is None else parse_size(size) for size in (sram, flash, reserve)))
+    return replace(
+        limits,
+        latency=None if latency is None else parse_time(latency),
+        cpu_clock=None if cpu_clock is None else parse_clock(cpu_clock),
+    )
 
 
 def format_size(count: int) -> str:

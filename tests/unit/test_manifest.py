@@ -1,6 +1,7 @@
 import pytest
 
 from farm.spec.errors import UsageError
+from farm.spec.jobs import sha256
 from farm.spec.options import BuildOptions, Limits, TuneOptions, VelaOptions
 from farm.sweep.manifest import read_manifest
 from farm.targets import builtin_target
@@ -53,7 +54,7 @@ def read(tmp_path):
     ],
 )
 def test_requests_however_the_file_was_saved(read, saved):
-    requests = read(saved).requests()
+    requests = read(saved).requests(sha256)
     assert [(each.kind, each.model.data, each.target_name, each.options) for each in requests] == [
         ("tune", b"kws", "ethos-u55-128", TuneOptions()),
         ("tune", b"kws", "himax-we2", TuneOptions(Limits(sram=1112 << 10))),
@@ -65,7 +66,7 @@ def test_requests_however_the_file_was_saved(read, saved):
 @pytest.mark.parametrize("name", ["gone", "loop", "x" * 250], ids=lambda name: name[:4])
 def test_an_unreadable_model_is_left_to_fail_alone(read, name):
     read(MANIFEST).path.with_name("loop.tflite").symlink_to("loop.tflite")
-    requests = read(MANIFEST.replace('*.tflite"', f'*.tflite", "{name}.tflite"')).requests()
+    requests = read(MANIFEST.replace('*.tflite"', f'*.tflite", "{name}.tflite"')).requests(sha256)
     assert {each.model.name for each in requests if each.model.error} == {name}
 
 

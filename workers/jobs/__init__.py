@@ -24,5 +24,9 @@ KINDS = {
     "device-run": "workers.devices.job:run",
     "withhold": "workers.jobs.measure:run_withhold",
     "usage": "workers.jobs.usage:run",
+    "run": "workers.jobs.evaluate:run_samples",
+    "run-chunk": "workers.jobs.evaluate:run_samples_chunk",
+    "eval": "workers.jobs.evaluate:run_eval",
+    "eval-chunk": "workers.jobs.evaluate:run_eval_chunk",
     "verify": "workers.jobs.verify:run",
 }

@@ -7,6 +7,7 @@ from farm.spec.jobs import Call, JobFailedError, Outcome, TuneSummary
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.request import ModelArgs
 from workers.jobs.context import Job
+from workers.jobs.evaluate import scored
 from workers.jobs.measure import FarmBench
 from workers.jobs.tune_stages import (
     BerthArgs,
@@ -44,7 +45,8 @@ def run(job: Job, args: ModelArgs[TuneOptions]) -> TuneSummary:
         return started[-1]
 
     bench = FarmBench(job, args.target)
-    job.keep(tune(stages_of, args.target, args.options, bench), args.model, args.target)
+    built = tune(stages_of, args.target, args.options, bench)
+    job.keep(scored(job, built, args.model, args.options.data), args.model, args.target)
     return started[0].summary
 
 
@@ -54,7 +56,8 @@ def _run_in_group(job: Job, args: ModelArgs[TuneOptions]) -> TuneSummary:
     if options.scheduler != "vela" and not stages.lowered.refusal:
         stages.search()
     builds = job.call("together", GroupArgs(args.target, options), list[str])
-    job.keep(get_value(job, builds[options.together.index(args.model)], Build), args.model, args.target)
+    built = get_value(job, builds[options.together.index(args.model)], Build)
+    job.keep(scored(job, built, args.model, options.data), args.model, args.target)
     return stages.summary
 
 

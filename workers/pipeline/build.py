@@ -9,6 +9,7 @@ from workers.pipeline.repair.settle import Settled, settle, with_mends
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Score
 from workers.pipeline.tune.estimate import estimate_vela_build
+from workers.pipeline.tune.latency import timed
 from workers.pipeline.tune.limits import fits, no_fit, reserve_bytes
 from workers.pipeline.tune.selection import as_rival
 from workers.pipeline.tune.squeeze import squeeze
@@ -46,7 +47,8 @@ def build(model: bytes, target: Target, options: BuildOptions) -> Build:
         repairs=prepared.repairs + result.repairs,
         against_vela=as_rival(Score("vela", flags_of(vela), result.footprint, *figures)),
     )
-    return Build(result.file, facts)
+    advice = "That is Vela's schedule: farm tune searches for a quicker one."
+    return timed(Build(result.file, facts), target, options.limits, not options.int_io, advice)
 
 
 def _within_limits(model: bytes, target: Target, options: BuildOptions) -> tuple[VelaOptions, Settled, int]:

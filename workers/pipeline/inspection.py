@@ -10,6 +10,7 @@ from farm.spec.target import Target
 from workers.npu.cost.stream import estimate_streams
 from workers.npu.errors import NpuError
 from workers.npu.workload import mac_count
+from workers.pipeline.cpu.estimate import estimate_cpu
 from workers.pipeline.formats.images import is_compiled, read_image
 from workers.pipeline.image import Image
 from workers.pipeline.system import system_of
@@ -33,7 +34,7 @@ def inspect(file: bytes, target: Target) -> Inspection:
         kernels = None
         notes.append(f"The cycles cannot be estimated: {error}.")
     cycles = None if kernels is None else kernels[1]
-    footprint = image.footprint(target)
+    footprint, cpu = image.footprint(target), estimate_cpu(image)
     return Inspection(
         format=kind_of_build(kind_of(file)),
         accelerator=target.accelerator,
@@ -46,6 +47,8 @@ def inspect(file: bytes, target: Target) -> Inspection:
         kernels=None if kernels is None else len(kernels[0]),
         cycles=cycles,
         milliseconds=None if cycles is None else 1000 * cycles / target.core_clock,
+        cpu_cycles=None if cpu.unpriced else cpu.cycles,
+        unpriced=cpu.unpriced,
         cpu_operators=tuple(operator.label for operator in image.host_steps),
         costliest=tuple(
             nlargest(_SHOWN_KERNELS, kernels[0] if kernels else (), key=lambda each: each.cycles)

@@ -1,10 +1,12 @@
 """Which kernel an operator runs on the CPU, and how often that kernel goes round each of its loops."""
 
+from itertools import takewhile
 from math import prod
 from typing import NamedTuple
 
 from workers.npu.rounding import round_up
 from workers.pipeline.graph.model import ABSENT, Operator, Tensor
+from workers.pipeline.image import HANDOVER
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 ARITHMETIC = (
@@ -24,7 +26,7 @@ REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX")
 POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 ROW_WISE = ("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "CUMSUM")
 NESTED_LOOPS = (
-    *("PAD", "PADV2", "SLICE", "STRIDED_SLICE", "TRANSPOSE", "MIRROR_PAD", "BROADCAST_TO", "DEPTH_TO_SPACE"),
+    *("PAD", "PADV2", "SLICE", "STRIDED_SLICE", "TRANSPOSE", "MIRROR_PAD", "DEPTH_TO_SPACE"),
     *(
         "SPACE_TO_DEPTH",
         "BATCH_TO_SPACE_ND",
@@ -35,6 +37,7 @@ NESTED_LOOPS = (
 )
 _DATA_OPERAND = {"SPLIT": 1, "FILL": 1, "SELECT_V2": 1, "TRANSPOSE_CONV": 2}  # where it is not the first
 _VECTOR = 16  # bytes in one of Helium's registers
+_UNROLLED = 4  # CMSIS-NN works on this many sums at once, and on those left over one by one
 
 
 class Work(NamedTuple):
@@ -47,6 +50,8 @@ def work_of(operator: Operator) -> Work:
         return Work("VAR_HANDLE", (1,))
     if operator.kind in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
         return Work(operator.kind, (1, (operator.inputs + operator.outputs)[1].nbytes))
+    if operator.kind == HANDOVER:  # a plain copy, as an assignment is
+        return Work("ASSIGN_VARIABLE", (1, sum(each.nbytes for each in operator.inputs + operator.outputs)))
     data, output = operator.inputs[_DATA_OPERAND.get(operator.kind, 0)], operator.outputs[0]
     types = data.dtype if data.dtype == output.dtype else f"{data.dtype}>{output.dtype}"
     path, loops = _loops(operator, data, output)
@@ -65,10 +70,18 @@ def _loops(operator: Operator, x: Tensor, y: Tensor) -> tuple[str, tuple[int, ..
         return "broadcast", _nest(y)
     if kind in ("MAXIMUM", "MINIMUM", "PRELU"):
         return "", _nest(y)
+    if kind == "BROADCAST_TO":  # it copies the run that lies inside the last axis to be repeated
+        same = takewhile(lambda sizes: sizes[0] == sizes[1], zip(x.shape[::-1], y.shape[::-1], strict=False))
+        run = prod(size for size, _ in same) or 1
+        return "", (y.size, y.size // run, x.size // run)
     if kind in NESTED_LOOPS:
         stepped = kind == "STRIDED_SLICE" and inputs[3].is_constant and inputs[3].values[-1] != 1
         read = min(x.size, y.size)
-        return "stepped" * bool(stepped), (*_nest(y), read, y.size * len(y.shape))
+        return "stepped" * bool(stepped), (
+            *_nest(x if kind == "SPACE_TO_DEPTH" else y),
+            read,
+            y.size * len(y.shape),
+        )
     if kind in REDUCTIONS:
         spatial = kind == "MEAN" and len(x.shape) == 4 and y.shape == (x.shape[0], 1, 1, x.shape[3])
         return "spatial" * spatial, (x.size, x.size * len(x.shape), y.size)
@@ -98,13 +111,20 @@ def _loops(operator: Operator, x: Tensor, y: Tensor) -> tuple[str, tuple[int, ..
             pixels, taps = _rows(y if kind == "CONV_2D" else x), height * width
             sums = pixels * y.shape[3]
             gathered = pixels * taps, pixels * taps * depth, sums * taps
-            return "1x1" * (taps == 1), (y.size, *gathered, sums * round_up(taps * depth, _VECTOR))
+            per_pixel = y.shape[3] * round_up(taps * depth, _VECTOR)
+            return "1x1" * (taps == 1), (
+                y.size,
+                *gathered,
+                pixels * per_pixel,
+                pixels % _UNROLLED * per_pixel,
+            )
         case "DEPTHWISE_CONV_2D":
             taps = inputs[1].shape[1] * inputs[1].shape[2]
             plain = x.shape[3] == y.shape[3] and options.dilationHFactor == options.dilationWFactor == 1
             return "" if plain else "general", (y.size, _rows(y), _rows(y) * taps, y.size * taps)
         case "FULLY_CONNECTED":
-            return "", (y.size, _rows(y), y.size * round_up(inputs[1].shape[-1], _VECTOR))
+            depth = round_up(inputs[1].shape[-1], _VECTOR)
+            return "", (y.size, _rows(y), y.size * depth, _rows(y) * (y.shape[-1] % _UNROLLED) * depth)
         case "BATCH_MATMUL":
             depth = x.shape[-2 if options.adjX else -1]
             transposed = 0 if options.adjY or inputs[1].is_constant else inputs[1].size

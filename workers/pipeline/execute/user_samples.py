@@ -7,6 +7,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from farm.spec.build import Shape
 from farm.spec.errors import UsageError
 from workers.npu.memory import Array
 from workers.pipeline.execute.samples import Sample, TensorSpec, convert
@@ -61,12 +62,21 @@ def _in_input_order(name: str, arrays: dict[str, Array], inputs: Sequence[Tensor
 
 
 def _stack(name: str, array: Array, spec: TensorSpec) -> Array:
-    sizes, wanted = ([size for size in shape if size != 1] for shape in (array.shape, spec.shape))
-    if not array.size or wanted not in (sizes, sizes[1:]):
-        raise UsageError(f"{name} has the shape {list(array.shape)}, but the model takes {list(spec.shape)}.")
-    stacked = spec._replace(shape=(array.size // prod(spec.shape), *spec.shape))
+    count = sample_count(name, array.shape, spec.shape)
+    return as_stored(name, array, spec._replace(shape=(count, *spec.shape)))
+
+
+def sample_count(name: str, given: Shape, taken: Shape) -> int:
+    """Axes of length 1 do not matter, and the samples of a stack may be flattened."""
+    sizes, wanted = ([size for size in shape if size != 1] for shape in (given, taken))
+    if not prod(given) or (wanted not in (sizes, sizes[1:]) and given[1:] != (prod(taken),)):
+        raise UsageError(f"{name} has the shape {list(given)}, but the model takes {list(taken)}.")
+    return prod(given) // prod(taken)
+
+
+def as_stored(name: str, array: Array, spec: TensorSpec) -> Array:
     if array.dtype.kind == "f" and np.isfinite(array).all():
-        return convert(array, TensorSpec(array.shape, array.dtype), stacked)
+        return convert(array, TensorSpec(array.shape, array.dtype), spec)
     if array.dtype.kind in "iub" and np.array_equal(array, array.astype(spec.dtype)):
-        return array.astype(spec.dtype).reshape(stacked.shape)
+        return array.astype(spec.dtype).reshape(spec.shape)
     raise UsageError(f"{name} holds {array.dtype} values that do not fit the model's {spec.dtype} input.")

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 from farm.spec.build import Build, BuildFacts
-from farm.spec.errors import ModelError, NoFitError
+from farm.spec.errors import ModelError
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.target import Target
 from workers.pipeline.cascade.front import Point
@@ -18,6 +18,7 @@ from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.checks import Checked, objection
 from workers.pipeline.tune.estimate import loading_cycles
+from workers.pipeline.tune.latency import timed, too_slow, with_cycle_limit
 from workers.pipeline.tune.limits import fits, no_fit, reserve_bytes, shortfall
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.measured import Bench, are_counted, describe, measured_best, run_finalists
@@ -79,7 +80,8 @@ class _Contest:
         self._bench = bench
         self._yielded: dict[bytes, Score] = {}  # the files that have passed their checks
         self._objections: list[str] = []
-        lowered, limits = stages.lowered, options.limits
+        lowered = stages.lowered
+        limits = with_cycle_limit(lowered.build.image, target, options.limits)
         self._budget = Budget(target, limits, reserve_bytes(lowered.build.image, target, limits))
         if lowered.original and (limits.sram is None or options.sram_is_default):
             self._budget = self._budget._replace(most=lowered.original.image.footprint(target))
@@ -97,10 +99,7 @@ class _Contest:
             if fitting := [
                 each.cycles for each in scores.values() if fits(each.footprint, budget.reserve, budget.limits)
             ]:
-                raise NoFitError(
-                    f"No build that fits takes at most {budget.limits.cycles:,} NPU cycles: "
-                    f"the quickest takes {min(fitting):,}, by our estimate."
-                )
+                raise too_slow(self._stages.lowered.build.image, min(fitting), self._target, budget.limits)
             nearest = min(
                 (entry for entry, score in scores.items() if budget.is_no_larger(score.footprint)),
                 key=lambda each: shortfall(scores[each].footprint, budget.reserve, budget.limits),
@@ -116,7 +115,8 @@ class _Contest:
             raise _AllWithheldError(
                 f"Every build that fits failed a check, so all are withheld. {self._objections[0]}"
             )
-        return self._explained(build, [*scores.values()])
+        offers_int_io = not (self._options.int_io or self._stages.lowered.original)
+        return timed(self._explained(build, [*scores.values()]), self._target, budget.limits, offers_int_io)
 
     def _sound(self, entries: Sequence[Entry], scores: dict[Entry, Score]) -> Iterator[Build]:
         """The different builds that may be handed out, checked as they are asked for."""

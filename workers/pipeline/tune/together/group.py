@@ -19,6 +19,7 @@ from workers.pipeline.ir.buffers import ALIGNMENT
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Score
 from workers.pipeline.tune.checks import objection
+from workers.pipeline.tune.latency import timed
 from workers.pipeline.tune.limits import reserve_bytes
 from workers.pipeline.tune.policy import Berthed, Entry, Stages, build_of
 from workers.pipeline.tune.resident import (
@@ -242,7 +243,10 @@ class _Group:
                     None, [resident_note(build, (), member.lowered, member.budget, self._options)]
                 )
             facts = replace(build.facts, notes=tuple(notes), shared_sram_bytes=sram, against_vela=rival)
-            explained.append(replace(build, facts=facts))
+            offers_int_io = not (self._options.int_io or member.lowered.original)
+            explained.append(
+                timed(replace(build, facts=facts), self._target, self._options.limits, offers_int_io)
+            )
         return explained
 
     def _rivals(self) -> list[Rival | None]:
