@@ -20,7 +20,7 @@ from farm.spec.errors import DeviceError
 from farm.spec.options import VelaOptions
 from farm.targets.lookup import builtin_target
 from workers.pipeline.cpu import rates
-from workers.pipeline.cpu.work import Work, stream_work, work_of
+from workers.pipeline.cpu.work import KernelWork, stream_work, work_of
 from workers.pipeline.execute.samples import TensorSpec, random_sample
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.reserve import resource_sizes
@@ -40,7 +40,7 @@ _HEADER = '''"""Instructions for each trip of a kernel's loops, from benchmarks.
 RATES: dict[str, tuple[float, ...]] = {
 '''
 
-Counted = tuple[Work, int]
+Counted = tuple[KernelWork, int]
 
 
 @click.command()

@@ -7,7 +7,7 @@ from operator import mul
 from typing import NamedTuple
 
 from workers.pipeline.cpu.rates import RATES
-from workers.pipeline.cpu.work import Work, stream_work, work_of
+from workers.pipeline.cpu.work import KernelWork, stream_work, work_of
 from workers.pipeline.graph.model import Operator
 from workers.pipeline.image import Image
 
@@ -35,5 +35,5 @@ def estimate_cpu(image: Image) -> CpuEstimate:
     return CpuEstimate(sum(filter(None, costs.values())), tuple(sorted(unpriced)))
 
 
-def _cycles(work: Work) -> int | None:
+def _cycles(work: KernelWork) -> int | None:
     return round(sum(map(mul, RATES[work.kernel], work.loops))) if work.kernel in RATES else None

@@ -40,27 +40,29 @@ _VECTOR = 16  # bytes in one of Helium's registers
 _UNROLLED = 4  # CMSIS-NN works on this many sums at once, and on those left over one by one
 
 
-class Work(NamedTuple):
+class KernelWork(NamedTuple):
     kernel: str  # such as "ADD int8 broadcast"
     loops: tuple[int, ...]  # the first is 1, for what a call costs whatever its size
 
 
-def work_of(operator: Operator) -> Work:
+def work_of(operator: Operator) -> KernelWork:
     if operator.kind in ("VAR_HANDLE", "CALL_ONCE"):  # each only looks at what start-up has left
-        return Work("VAR_HANDLE", (1,))
+        return KernelWork("VAR_HANDLE", (1,))
     if operator.kind in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
-        return Work(operator.kind, (1, (operator.inputs + operator.outputs)[1].nbytes))
+        return KernelWork(operator.kind, (1, (operator.inputs + operator.outputs)[1].nbytes))
     if operator.kind == HANDOVER:  # a plain copy, as an assignment is
-        return Work("ASSIGN_VARIABLE", (1, sum(each.nbytes for each in operator.inputs + operator.outputs)))
+        return KernelWork(
+            "ASSIGN_VARIABLE", (1, sum(each.nbytes for each in operator.inputs + operator.outputs))
+        )
     data, output = operator.inputs[_DATA_OPERAND.get(operator.kind, 0)], operator.outputs[0]
     types = data.dtype if data.dtype == output.dtype else f"{data.dtype}>{output.dtype}"
     path, loops = _loops(operator, data, output)
-    return Work(f"{operator.label} {types} {path}".strip(), (1, *loops))
+    return KernelWork(f"{operator.label} {types} {path}".strip(), (1, *loops))
 
 
-def stream_work(operator: Operator) -> Work:
+def stream_work(operator: Operator) -> KernelWork:
     """What the runtime and the driver do around one command stream."""
-    return Work("ethos-u", (1, len(operator.inputs) + len(operator.outputs)))
+    return KernelWork("ethos-u", (1, len(operator.inputs) + len(operator.outputs)))
 
 
 def _loops(operator: Operator, x: Tensor, y: Tensor) -> tuple[str, tuple[int, ...]]:

@@ -12,7 +12,7 @@ from workers.npu.memory import Array
 from workers.pipeline.execute.user_samples import sample_count
 from workers.pipeline.graph.model import Model
 
-ReadBlob = Callable[[str], bytes]
+BlobReader = Callable[[str], bytes]
 
 
 class Columns(NamedTuple):
@@ -20,7 +20,7 @@ class Columns(NamedTuple):
     labels: StoredArray | None
     count: int
 
-    def read(self, blob: ReadBlob, array: StoredArray, samples: range) -> Array:
+    def read(self, blob: BlobReader, array: StoredArray, samples: range) -> Array:
         """One flat row for each of those samples."""
         row = prod(array.shape) // self.count * np.dtype(array.dtype).itemsize
         first, skipped = divmod(samples.start * row, PIECE_BYTES)

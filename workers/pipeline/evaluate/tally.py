@@ -11,7 +11,7 @@ from farm.spec.errors import UsageError
 from farm.spec.scores import Evaluation, OutputError
 from workers.npu.memory import Array
 from workers.pipeline.evaluate.classes import labelled, predicted
-from workers.pipeline.evaluate.data import Columns, ReadBlob
+from workers.pipeline.evaluate.data import BlobReader, Columns
 from workers.pipeline.evaluate.player import Player, batched, converted, real
 from workers.pipeline.execute.samples import TensorSpec
 
@@ -35,7 +35,7 @@ class Tally(Struct, frozen=True):
 
 
 def input_stacks(
-    player: Player, columns: Columns, blob: ReadBlob, samples: range
+    player: Player, columns: Columns, blob: BlobReader, samples: range
 ) -> tuple[list[Array], float]:
     """The samples as the model stores them, and the greatest share of an input's values that is clipped."""
     stacks, clipped = [], 0.0
@@ -66,7 +66,7 @@ def tally_chunk(
     source: Player | None,
     columns: Columns,
     head: int | None,
-    blob: ReadBlob,
+    blob: BlobReader,
     samples: range,
     lenient: bool,
 ) -> tuple[Tally, dict[str, Array]]:
