@@ -11,7 +11,7 @@ from farm.files import write_atomically
 from farm.model_files import read_file
 from farm.records import Result
 from farm.spec.errors import ModelError, UsageError
-from farm.spec.options import BuildOptions, Limits, TuneOptions, VelaOptions
+from farm.spec.options import BuildOptions, Goal, Limits, TuneOptions, VelaOptions
 from farm.spec.request import Model
 from farm.spec.usage import Usage, UsageOptions
 from farm.submission import Request, build_request
@@ -58,7 +58,7 @@ class DropIn(Exporting, Querying):
 
     def _tuned(self, velas: Result, asked: Invocation) -> Result:
         """A compiled file's tune keeps within its memory, and leaves its input intact if it did."""
-        goal = "sram" if asked.options.optimise == "Size" else "cycles"
+        goal: Goal = "sram" if asked.options.optimise == "Size" else "cycles"
         options = TuneOptions(Limits(cycles=velas.cycles), goal)
         compiled = Model(velas.model, self._blob(velas.artifact))
         [tuned] = self.run([build_request(compiled, asked.target, options)])

@@ -59,5 +59,10 @@ def _summary(asked: Invocation, done: "StoodIn") -> list[str]:
 
 @click.command()
 def cmake() -> None:
-    """Print the path of the CMake module that defines npu_farm_add_model()."""
+    """Print the path of the CMake module that defines npu_farm_add_model().
+
+    \b
+    Example:
+      farm cmake
+    """
     click.echo(files("farm.firmware") / "cmake" / "NpuFarm.cmake")

@@ -113,6 +113,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         "farm vela",
         description="Compile as `vela` does, into the same files, then tune: never larger, never slower.",
+        usage="farm vela [OPTIONS] NETWORK",
+        epilog="Example: farm vela kws.tflite --optimise Size",
     )
     add, defaults = parser.add_argument, VelaOptions()
     add("network", metavar="NETWORK", nargs="?", type=Path)
@@ -133,7 +135,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--cop-format", choices=["COP1", "COP2"], default=defaults.cop_format)
     add("--separate-io-regions", action="store_true")
     add(
-        "--experimental-softmax-int16-neg-exp-range", type=float, default=defaults.softmax_int16_neg_exp_range
+        "--experimental-softmax-int16-neg-exp-range",
+        type=float,
+        metavar="X",
+        default=defaults.softmax_int16_neg_exp_range,
     )
     add("--ignore-ops", action="append", default=[], metavar="OP[,OP...]")
     for flag, feature in _FEATURES.items():

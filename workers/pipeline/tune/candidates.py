@@ -1,6 +1,5 @@
 """Builds that compete in a tune, Vela's and ours, all judged by one cost model."""
 
-from itertools import accumulate
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -114,11 +113,10 @@ def original_candidate(lowered: Lowered, target: Target) -> Candidate:
     image = read_image(file)
     if original.origins:
         # A copy that only stages counts with the layer before it.
-        numbers = (origin.kernel if origin else -1 for origin in original.origins)
-        sources = [
-            sources[max(each, 0)]
-            for each in accumulate(numbers, lambda last, each: last if each < 0 else each)
-        ]
+        numbers = [0]
+        for origin in original.origins:
+            numbers.append(origin.kernel if origin else numbers[-1])
+        sources = [sources[number] for number in numbers[1:]]
     estimate = estimate_image(
         image, [KernelContext(each, 0, None) for each in sources], lowered.prepared, target
     )

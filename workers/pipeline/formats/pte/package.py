@@ -177,4 +177,4 @@ def _cache_bytes(stream: Stream) -> int:
         for view in (kernel.ofm for kernel in stream.kernels)
         if view.bricked and (view.storage, view.region) == (Storage.MEMORY, CACHE)
     )
-    return round_up(int(max(ends, default=0)), ALIGNMENT)
+    return int(round_up(max(ends, default=0), ALIGNMENT))
