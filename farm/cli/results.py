@@ -99,6 +99,8 @@ def _show_sentences(results: Sequence[Result]) -> None:
 def _sentences(result: Result, in_detail: bool) -> Iterator[str]:
     if result.error:
         yield result.error
+    if result.unpriced and not result.notes:  # which would say so
+        yield f"Its time is {wording.latency_split(result)}."
     if score := wording.score(result):
         yield f"On its data set: {score}."
     if in_detail and result.artifact and result.checks:

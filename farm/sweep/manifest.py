@@ -195,7 +195,7 @@ def _data_files(settings: _Settings, folder: Path) -> _DataFiles | None:
     )
     if settings.data is None and (labels or settings.head is not None):
         raise UsageError("`labels` and `head` have an effect only with `data`.")
-    return data and _DataFiles(data, labels, settings.head)
+    return _DataFiles(data, labels, settings.head) if data else None
 
 
 def _overridden(settings: _Document, override: _Settings) -> _Document:

@@ -118,7 +118,7 @@ def test_a_cpu_operator_keeps_the_places_of_its_unused_inputs(sram):
     inputs = read_model(result.artifact).main.operators[-1].inputs
     assert [tensor is ABSENT for tensor in inputs] == [False, True, False, True]
     assert "CUSTOM(Own)" in result.facts.notes[0]
-    assert ("To meet the limits" in result.facts.notes[-1]) == bool(sram)
+    assert any("To meet the limits" in note for note in result.facts.notes) == bool(sram)
 
 
 @pytest.mark.parametrize("target", FAMILIES)

@@ -27,7 +27,8 @@ from workers.pipeline.evaluate.tally import (
     tally_chunk,
 )
 
-A, R = TypeVar("A"), TypeVar("R")
+A = TypeVar("A")
+R = TypeVar("R")
 
 
 class DataArgs(Struct, Generic[A], frozen=True):

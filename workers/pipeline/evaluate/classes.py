@@ -40,7 +40,7 @@ def predicted(real: Array, steps: Tensor) -> Array:
     """The first of the highest scores. A lone one is class 1's probability, or its logit if signed."""
     rows = real.reshape(len(real), -1)
     if steps.size > 1:
-        return rows.argmax(axis=1)
+        return np.asarray(rows.argmax(axis=1))
     spec = TensorSpec.of(steps)
     if spec.dtype.kind in "iu" and spec.scale:
         lowest = (np.iinfo(spec.dtype).min - spec.zero_point) * spec.scale
@@ -54,7 +54,7 @@ def labelled(rows: Array, scores: int) -> Array:
     if rows.shape[1] > 1:
         if ((rows == rows.max(axis=1, keepdims=True)).sum(axis=1) != 1).any():
             raise UsageError(f"A row of the labels does not mark exactly one class. {_OTHER_LABELS}")
-        return rows.argmax(axis=1)
+        return np.asarray(rows.argmax(axis=1))
     if (wrong := rows[~np.isin(rows, range(classes))]).size:
         raise UsageError(
             f"The labels hold {wrong[0]}, and the model's classes are 0 to {classes - 1}. {_OTHER_LABELS}"

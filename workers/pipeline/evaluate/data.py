@@ -1,8 +1,8 @@
 """Which of a data set's arrays are a model's inputs and labels, and reading a range of its samples."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from workers.pipeline.graph.model import Model
 BlobReader = Callable[[str], bytes]
 
 
-class Columns(NamedTuple):
+@dataclass(frozen=True)
+class Columns:
     inputs: list[StoredArray]  # in the model's order
     labels: StoredArray | None
     count: int
