@@ -91,6 +91,10 @@ class Draw:
             y.quantization = _quantization(*(_FIXED_OUTPUTS[self.kind] if y.dtype == "int8" else (2**-15, 0)))
         return self.operator([self.operand(shape)], y)
 
+    def widening_softmax(self) -> Operator:
+        y = Tensor("t", "int16", self.shape(), _quantization(2**-16, -(2**15)))
+        return self.operator([self.operand(y.shape)], y)
+
     def conversion(self, to: str) -> Operator:
         y = self.result(
             shape := self.shape(), to, scale=0.03 if self.dtype == "uint8" or to == "uint8" else 0.04
@@ -203,9 +207,11 @@ class Draw:
         }[self.kind]
         return self.operator([self.operand(source), *parameters], result, options)
 
-    def window(self, pointwise: bool = False, multiplier: int = 1) -> Operator:
+    def window(self, pointwise: bool = False, multiplier: int = 1, one_channel: bool = False) -> Operator:
         rows, columns = (1, 1) if pointwise else (self.number(1, 5), self.number(2, 5))
         stride, depth, filters = self.number(1, 2), self.number(2, 48), self.number(2, 32)
+        if one_channel:
+            depth, multiplier = 1, filters
         few = 1, self.number(1, 6), self.number(2, 6)
         many = 1, (few[1] - 1) * stride + rows, (few[2] - 1) * stride + columns
         steps = schema.Padding.VALID, stride, stride
@@ -294,6 +300,8 @@ def recipes() -> Iterator[tuple[str, str, Maker]]:
         ([*POOLS, "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"], SIGNALS, Draw.window),
         (["CONV_2D", "TRANSPOSE_CONV"], SIGNALS, partial(Draw.window, pointwise=True)),
         (["DEPTHWISE_CONV_2D"], SIGNALS, partial(Draw.window, multiplier=2)),
+        (["DEPTHWISE_CONV_2D"], ["int8"], partial(Draw.window, one_channel=True)),
+        (["SOFTMAX"], ["int8"], Draw.widening_softmax),
         (["FULLY_CONNECTED", "BATCH_MATMUL"], SIGNALS, Draw.product),
         *((["SVDF"], ["int8"], partial(Draw.svdf, memory_type=each)) for each in QUANTISED),
         (["SVDF"], ["float32"], partial(Draw.svdf, memory_type="float32")),

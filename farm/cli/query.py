@@ -66,6 +66,8 @@ def print_entries(entries: Sequence[Entry], format: Format) -> None:
     if any(entry.board_cycles or entry.fvp_cycles for entry in entries):
         # It takes the place of flash, to stay within 80 columns.
         columns[6:8] = Column("measured", lambda entry: wording.measured(entry) or None), columns[6]
+    if all(entry.cycles_by == "stream" for entry in entries):  # it would say nothing
+        del columns[5]
     print_rows(entries, columns, format, empty="No artifact matches.", fields=Entry.__struct_fields__)
 
 

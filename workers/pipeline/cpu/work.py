@@ -122,6 +122,9 @@ def _loops(operator: Operator, x: Tensor, y: Tensor) -> tuple[str, tuple[int, ..
             )
         case "DEPTHWISE_CONV_2D":
             taps = inputs[1].shape[1] * inputs[1].shape[2]
+            if x.dtype == "int8" and x.shape[3] == 1 < y.shape[3]:  # CMSIS-NN makes a convolution of it
+                sums = y.size * round_up(taps, _VECTOR)
+                return "one channel", (y.size, _rows(y) * taps, sums, inputs[1].size)
             plain = x.shape[3] == y.shape[3] and options.dilationHFactor == options.dilationWFactor == 1
             return "" if plain else "general", (y.size, _rows(y), _rows(y) * taps, y.size * taps)
         case "FULLY_CONNECTED":

@@ -1,6 +1,5 @@
 """Builds that compete in a tune, Vela's and ours, all judged by one cost model."""
 
-
 from msgspec import Struct
 from msgspec.structs import replace
 
