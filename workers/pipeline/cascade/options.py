@@ -89,7 +89,12 @@ class SearchOptions(Struct, frozen=True):
     long_expansion: int = 48
     # Nothing is striped where the live tensors are this many times smaller than the largest tensor that the
     # CPU sees, which is a floor on the arena. More finds no smaller arena, but leaves more room for weights.
-    negligible_share: int = 16
+    # On zoo models, 3 gave about the covers of 16 in half the time. That tensor is no floor on a cache.
+    negligible_share: int = 3
+    cache_negligible_share: int = 16
+    # A group does not grow past a cut that is crossed by at most this share of the bytes that cross its end,
+    # since two groups that meet there are about as small. Less means longer groups, and a slower search.
+    cheap_cut_share: float = 1
     # How many sizes are tried above which a whole tensor saves fast memory, without and with a dedicated
     # cache, and the least ratio between two of them. All plans are costed again for each.
     saving_thresholds: int = 3

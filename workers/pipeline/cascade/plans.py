@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from workers.npu.commands import CACHE
 from workers.pipeline.cascade.demands import Demand, DemandModel, Plan
 from workers.pipeline.cascade.groups import Extension, extensions
 from workers.pipeline.cascade.pricing import Pricer
+from workers.pipeline.cascade.storage import NO_SAVING, crossing_bytes
 from workers.pipeline.cascade.stripes import StripeConfig
 from workers.pipeline.ir.parts import Barrier, Part
 
@@ -31,7 +33,10 @@ class Planner:
             if isinstance(node, Barrier)
             for use in node.uses
         ]
-        self._negligible = max(edges, default=0) // self._options.negligible_share
+        self._has_cache = pricer.system.fast_region == CACHE
+        share = self._options.cache_negligible_share if self._has_cache else self._options.negligible_share
+        self._negligible = max(edges, default=0) // share
+        self._crossing = [crossing_bytes(self._program, pricer.system, each) for each in (NO_SAVING, 0)]
         self._chains: dict[int, list[Plan]] = {}  # by their stop
         for start, stop in pricer.chains:
             if not any(self._expanded[start:stop]):
@@ -75,6 +80,18 @@ class Planner:
             if extension.buffer_bytes >= whole_bytes * self._options.useful_buffer_share:
                 return
             yield extension
+            if self._is_cheap_cut(extension.start, stop):
+                return
+
+    def _is_cheap_cut(self, position: int, stop: int) -> bool:
+        """Whether two groups that meet here need no more than one that runs through it to `stop`.
+
+        With a dedicated cache, what crosses the cut might have to leave it.
+        """
+        return not self._has_cache and all(
+            each[position] <= max(each[stop] * self._options.cheap_cut_share, self._negligible)
+            for each in self._crossing
+        )
 
     def _joins_groups(self, position: int) -> bool:
         return isinstance(self._program.nodes[position], Part) and not self._expanded[position]

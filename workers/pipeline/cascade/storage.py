@@ -1,5 +1,6 @@
 """The memory and the layout of each tensor."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 from workers.npu.commands import ARENA, BRICK, CACHE, CONSTANTS, FeatureMap
@@ -37,6 +38,18 @@ def whole_storage(program: Program, system: System, saving_from: int) -> list[Te
         size = round_up(buffer.compacted(buffer.size), ALIGNMENT) if compact else buffer.size
         storage.append(TensorStorage(region, size, compact))
     return storage
+
+
+def crossing_bytes(program: Program, system: System, saving_from: int) -> list[int]:
+    """For each position, the bytes of whole tensors that the nodes before it leave for the rest."""
+    changes = [0] * (len(program.nodes) + 1)
+    for held, first, last in zip(
+        whole_storage(program, system, saving_from), *program.lifetimes, strict=True
+    ):
+        if first <= last:
+            changes[first + 1] += held.size
+            changes[last + 1] -= held.size
+    return list(accumulate(changes))
 
 
 def rolling_storage(buffer: RollingBuffer, system: System) -> TensorStorage:
