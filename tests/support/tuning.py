@@ -2,7 +2,7 @@
 
 from functools import cache, cached_property
 
-from farm.spec.options import Limits
+from farm.spec.options import Limits, TuneOptions
 from farm.targets import builtin_target
 from tests.support.random_graphs import random_model
 from workers.pipeline.cascade.blocks import tune_blocks
@@ -12,7 +12,8 @@ from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.system import system_of
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import farm_candidate
-from workers.pipeline.tune.checks import check_candidate
+from workers.pipeline.tune.checks import check_candidate, objection
+from workers.pipeline.tune.in_process import InProcess
 from workers.pipeline.tune.lowering import lower, program_of, weight_profiles
 from workers.pipeline.tune.shortlist import orders
 
@@ -60,3 +61,16 @@ class Tuner:
 def random_pricer(seed, target="ethos-u55-128"):
     """A seeded network, lifted and ready to plan."""
     return Tuner(random_model(seed), target).pricer
+
+
+def best_of_each_rewrite(model, target, goal):
+    """By rewrite: its score, and why it must be withheld."""
+    target = builtin_target(target)
+    stages, found = InProcess(model, target, TuneOptions()), {}
+    for order in orders(stages.search(), Budget(target, Limits(), 0), goal, stages.lowered.constant_bytes):
+        score = stages.candidate(order).score
+        found[stages.front.rewrite_of(order.proposals[0])] = (
+            score,
+            objection(stages.check(order).checks, score),
+        )
+    return found

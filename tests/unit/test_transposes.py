@@ -4,33 +4,15 @@ import pytest
 from msgspec.structs import replace
 
 from examples.builder import ModelBuilder
-from farm.spec.options import Limits, TuneOptions
-from farm.targets import builtin_target
+from tests.support.tuning import best_of_each_rewrite
 from workers.pipeline.ir import transposes
 from workers.pipeline.ir.transposes import CONVOLUTION, STRIDED
-from workers.pipeline.tune.budget import Budget
-from workers.pipeline.tune.checks import objection
-from workers.pipeline.tune.in_process import InProcess
-from workers.pipeline.tune.shortlist import orders
 
 
 def planar(shape=(3, 24, 16), dtype="int8", order=(0, 2, 3, 1), planar_output=False):
     net = ModelBuilder(0, dtype)
     x = net.conv(net.transpose(net.input((1, *shape)), order), 2, 3, 2)
     return net.build(net.transpose(x, (0, 3, 1, 2)) if planar_output else x)
-
-
-def best_of_each_rewrite(model, target, goal):
-    """By rewrite: its score, and why it must be withheld."""
-    target = builtin_target(target)
-    stages, found = InProcess(model, target, TuneOptions()), {}
-    for order in orders(stages.search(), Budget(target, Limits(), 0), goal, stages.lowered.constant_bytes):
-        score = stages.candidate(order).score
-        found[stages.front.rewrite_of(order.proposals[0])] = (
-            score,
-            objection(stages.check(order).checks, score),
-        )
-    return found
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-32", "ethos-u55-128", "ethos-u65-512"])

@@ -9,7 +9,7 @@ from workers.pipeline.cascade.groups import Extension, extensions
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.storage import NO_SAVING, crossing_bytes
 from workers.pipeline.cascade.stripes import StripeConfig
-from workers.pipeline.ir.parts import Barrier, Part
+from workers.pipeline.ir.parts import Part
 
 
 class Planner:
@@ -27,15 +27,9 @@ class Planner:
             for node in nodes
         ]
         self._whole_bytes: list[int] = self._program.live_bytes().tolist()
-        edges = [
-            use.end - use.start
-            for node in self._program.nodes
-            if isinstance(node, Barrier)
-            for use in node.uses
-        ]
         self._has_cache = pricer.system.fast_region == CACHE
         share = self._options.cache_negligible_share if self._has_cache else self._options.negligible_share
-        self._negligible = max(edges, default=0) // share
+        self._negligible = self._program.largest_edge // share
         self._crossing = [crossing_bytes(self._program, pricer.system, each) for each in (NO_SAVING, 0)]
         self._chains: dict[int, list[Plan]] = {}  # by their stop
         for start, stop in pricer.chains:
@@ -63,20 +57,21 @@ class Planner:
         if stop not in self._groups:
             last = self._program.nodes[stop - 1]
             self._groups[stop] = [
-                (config, list(self._useful_extensions(stop, config)))
+                (config, list(self._useful_extensions(stop, config, stop - 1 - last.gathers)))
                 for config in self._options.stripe_configs
                 if isinstance(last, Part)
-                and last.quantum <= config.rows < last.rows
-                and self._whole_bytes[stop - 1] > self._negligible
+                and (not config.tapers if last.gathers else last.quantum <= config.rows < last.rows)
+                and self._whole_bytes[stop - 1 - last.gathers] > self._negligible
             ]
         return self._groups[stop]
 
-    def _useful_extensions(self, stop: int, config: StripeConfig) -> Iterator[Extension]:
-        earliest = stop - 1
-        while stop - earliest < self._options.longest_group and self._joins_groups(earliest - 1):
+    def _useful_extensions(self, stop: int, config: StripeConfig, tail: int) -> Iterator[Extension]:
+        """The Parts from `tail` on count as one."""
+        earliest = tail
+        while tail + 1 - earliest < self._options.longest_group and self._joins_groups(earliest - 1):
             earliest -= 1
         for extension in extensions(self._program, self.pricer.system, stop, config, earliest):
-            whole_bytes = max(self._whole_bytes[extension.start : stop])
+            whole_bytes = max(self._whole_bytes[min(extension.start, tail) : stop])
             if extension.buffer_bytes >= whole_bytes * self._options.useful_buffer_share:
                 return
             yield extension

@@ -138,7 +138,7 @@ class Pricer:
         )
 
     def slice_depths(self, part: Part) -> list[int]:
-        if part.number not in self._profiles:
+        if part.number not in self._profiles or not part.kernel.weights:
             return []
         depths = (each for each in self.options.slice_depths if each % slice_unit(part) == 0)
         return [each for each in depths if each < part.depth <= each * self.options.most_slices]

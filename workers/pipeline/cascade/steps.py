@@ -79,6 +79,8 @@ class _Speller:
             touched = {use.tensor for node in nodes for use in node.uses}
             pair = overwriting_pair(self._program, touched, plan.start, plan.stop)
             bottom_up = pair is not None and (pair[0] in low) != (plan.start in outline.staying)
+            if any(isinstance(node, Part) and node.gathers for node in nodes):
+                bottom_up = False  # as its instalments go
             if pair and not bottom_up:
                 low.add(pair[1])
             if pair and plan.stripes:

@@ -54,7 +54,7 @@ class Interleaving:
     def __init__(self, program: Program, config: StripeConfig, bottom_up: bool = False) -> None:
         self._program, self._config, self._bottom_up = program, config, bottom_up
         self._touches: dict[int, list[_Touch]] = {}
-        self._last_rows = 0
+        self._last_rows = self._instalments = 0
         self.steps: Integers = np.empty(0, np.int64)  # of every stripe, in the order that they were added
         self.stripes: list[Stripes] = []  # from the last Part to the first
 
@@ -65,8 +65,9 @@ class Interleaving:
             touched = [box.with_rows(-box.rows.stop[::-1], -box.rows.start[::-1]) for box in touched]
         count = len(touched[0].rows.start)
         if not self.stripes:
-            self._last_rows = part.rows
-        due = self._due(part, touched) if self.stripes else np.zeros(count, np.int64)
+            self._last_rows, self._instalments = part.rows, part.gathers
+        keeps_order = len(self.stripes) <= self._instalments
+        due = np.zeros(count, np.int64) if keeps_order else self._due(part, touched)
 
         # Quanta that are due at the same step make up stripes, each as tall as it may be.
         quanta, tallest = np.arange(count), self._tallest(part)
@@ -104,17 +105,22 @@ class Interleaving:
     def _due(self, part: Part, touched: list[Box]) -> Integers:
         """For each quantum, the first step that reads what it writes, or writes what it reads or writes."""
         count = len(touched[0].rows.start)
-        due = np.full(count, _NEVER)
+        due, passed = np.full(count, _NEVER), np.full(count, _NEVER)
         for use, boxes in zip(part.uses, touched, strict=True):
             for touch in self._touches.get(use.tensor, ()):
                 if use.writes or touch.writes:
                     first, meets = self._first_meeting(boxes, touch.boxes)
-                    np.minimum(due, self.steps[touch.places].take(first, mode="clip"), out=due, where=meets)
+                    steps = self.steps[touch.places].take(first, mode="clip")
+                    np.minimum(due, steps, out=due, where=meets)
+                    if count == 1 and not touch.writes:
+                        np.minimum(passed, steps, out=passed)
         due = np.minimum.accumulate(due[::-1])[::-1]
         needed = int(due.searchsorted(_NEVER))
         if needed:
             due[needed:] = due[needed - 1]
             return due
+        if passed[0] < _NEVER:
+            return passed  # a border that nothing reads is written when the group gets to its rows
         # Nothing in the group waits for this Part, so it keeps up with the last one.
         pace = self.steps[self.stripes[0].places]
         return pace[np.arange(count) * len(pace) // count]

@@ -69,6 +69,7 @@ class Part:
     source: int  # the operator of the source model, as a position in the placements
     scales_apart: bool = False  # other Parts have the same weights with other scales
     followers: tuple[Follower, ...] = ()
+    gathers: int = 0  # how many Parts just before it make up, in instalments, the sum that it scales
     _cuts: dict[Box, list[Kernel]] = field(default_factory=dict, init=False, repr=False)
 
     @property

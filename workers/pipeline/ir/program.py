@@ -47,6 +47,12 @@ class Program:
             bool(barriers[last + 1] > barriers[first]) for first, last in zip(*self.lifetimes, strict=True)
         ]
 
+    @cached_property
+    def largest_edge(self) -> int:
+        """The bytes of the largest tensor that the CPU sees, which are a floor on the arena."""
+        uses = (use for node in self.nodes if isinstance(node, Barrier) for use in node.uses)
+        return max((use.end - use.start for use in uses), default=0)
+
     def live_bytes(self) -> Integers:
         """The bytes that are live at each node, with every tensor held whole."""
         changes = np.zeros(len(self.nodes) + 1, np.int64)

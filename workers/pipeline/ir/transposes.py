@@ -16,24 +16,21 @@ from msgspec.structs import replace
 
 from workers.npu.accelerators import Accelerator, Shape
 from workers.npu.commands import (
-    CONSTANTS,
     Activation,
     Arithmetic,
     FeatureMap,
     Kernel,
     Kind,
     Scale,
-    Span,
     WeightFormat,
     Window,
 )
 from workers.npu.copies import copy_kernel, is_copy
 from workers.npu.emit.ranges import channel_offset
-from workers.npu.weights.codec import encode_scale_streams, encode_weight_streams
-from workers.npu.weights.order import WeightLayout
 from workers.npu.weights.scales import Scales
 from workers.pipeline.ir.box import Integers
-from workers.pipeline.ir.buffers import ALIGNMENT, address_of, untiled
+from workers.pipeline.ir.buffers import address_of, untiled
+from workers.pipeline.ir.constants import with_weights
 from workers.pipeline.ir.parts import CONSTANT, Node, Part
 from workers.pipeline.ir.program import Program
 
@@ -202,16 +199,4 @@ def _convolution(transpose: Transpose, constants: bytearray, accelerator: Accele
     # Output channel (pixel, plane) takes the input at the row `plane` and the channel `pixel`.
     weights = np.eye(depth, dtype=np.int16).reshape(depth, _GROUP, 1, channels).transpose(0, 3, 2, 1)
     scales = Scales(*(np.full(depth, value) for value in (0, 1 << _UNIT_SHIFT, _UNIT_SHIFT)))
-    weight_streams = encode_weight_streams(weights, WeightLayout.of(kernel, accelerator))
-    scale_streams = encode_scale_streams(scales, kernel, accelerator)
-    return replace(
-        kernel,
-        weights=tuple(_appended(constants, each) for each in weight_streams),
-        scales=tuple(_appended(constants, each) for each in scale_streams),
-    )
-
-
-def _appended(constants: bytearray, data: bytes) -> Span:
-    """Add to the constants, at an aligned address."""
-    constants += bytes(-len(constants) % ALIGNMENT) + data
-    return Span(CONSTANTS, len(constants) - len(data), len(data))
+    return with_weights(kernel, weights, scales, constants, accelerator)

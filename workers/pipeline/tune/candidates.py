@@ -15,6 +15,7 @@ from workers.pipeline.codegen.berth import berthed, lasting_spans, shifted
 from workers.pipeline.codegen.generate import generate
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.image import Berth, Image
+from workers.pipeline.ir.sums import SUMS
 from workers.pipeline.ir.transposes import CONVOLUTION, STRIDED
 from workers.pipeline.legalize.prepare import Prepared, compile_keeping_input, compile_prepared
 from workers.pipeline.repair.streams import mend_streams
@@ -28,6 +29,7 @@ from workers.pipeline.verify.schedule import Origin
 _REWRITE_NOTES = {
     STRIDED: "The transpose between planes and pixels is done by one copy for each channel, which is exact.",
     CONVOLUTION: "The input's transpose is done by a convolution with weights of 0 and 1, which is exact.",
+    SUMS: "A global pool or a dense layer adds up its input a few rows at a time, which is exact.",
 }
 
 
@@ -78,8 +80,11 @@ def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer,
     score = Score("farm", "", image.footprint(target), estimate.cycles, estimate.cycles_range)
     rewrite = front.rewrite_of(order.proposals[0])
     absent = lowered.transposing if rewrite else ()
+    lowered_kernels = len(lowered.build.image.kernels)  # a rewrite's further Parts have higher numbers
     origins = tuple(
-        None if each.number in absent else Origin(each.number, each.box.rows.start, each.box.channels.start)
+        None
+        if each.number in absent or each.number >= lowered_kernels
+        else Origin(each.number, each.box.rows.start, each.box.channels.start)
         for each in kernels
     )
     notes = lowered.build.notes + ((_REWRITE_NOTES[rewrite],) if rewrite else ())

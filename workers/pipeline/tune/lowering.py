@@ -20,7 +20,8 @@ from workers.pipeline.ir.lift import lift
 from workers.pipeline.ir.lift_commands import CannotLiftError
 from workers.pipeline.ir.order import reordered
 from workers.pipeline.ir.program import Program
-from workers.pipeline.ir.transposes import find_transposes, rewrites_for, rewritten
+from workers.pipeline.ir.sums import SUMS, find_sums, in_instalments
+from workers.pipeline.ir.transposes import CONVOLUTION, STRIDED, find_transposes, rewrites_for, rewritten
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
 from workers.pipeline.repair.settle import settle
 from workers.pipeline.system import system_of
@@ -95,7 +96,7 @@ def _lowered(prepared: Prepared, build: VelaBuild, target: Target) -> Lowered:
     except (CannotLiftError, NpuError) as error:
         return Lowered(prepared, build, (), f"this model cannot be rescheduled: {error}")
     transposes = find_transposes(program)
-    rewrites = ("", *rewrites_for(transposes))
+    rewrites = ("", *rewrites_for(transposes), *(SUMS,) * bool(find_sums(program)))
     parts = (part for rewrite in rewrites for part in _rewritten(program, rewrite).parts())
     layers = dict.fromkeys(signature_of(part.kernels, system) for part in parts)
     transposing = tuple(part.number for each in transposes for part in each.parts)
@@ -118,11 +119,14 @@ def weight_profiles(lowered: Lowered, system: System) -> WeightProfiles:
     if not system.buffers_weights:
         return {}
     reader = WeightReader(system.accelerator)
-    # Only the last rewrite can add a Part with weights, under a number that has none in the others.
-    return WeightEncoder(_rewritten(_lifted(lowered.build), lowered.rewrites[-1]), reader).profiles()
+    # Only this rewrite adds weights that can be sliced, under a number that has none in the others.
+    rewrite = CONVOLUTION if CONVOLUTION in lowered.rewrites else ""
+    return WeightEncoder(_rewritten(_lifted(lowered.build), rewrite), reader).profiles()
 
 
 def _rewritten(program: Program, rewrite: str) -> Program:
+    if rewrite == SUMS:
+        return in_instalments(rewritten(program, STRIDED), first_number=len(program.parts()))
     return rewritten(program, rewrite) if rewrite else program
 
 
