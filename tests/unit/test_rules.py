@@ -183,6 +183,8 @@ def bilinear(seed):
     net = Sketch(seed)
     x, mode = net.source(net.image()), net.number(0, 2)
     size = (x.shape[1] * net.choice(3, 5), net.choice(x.shape[2] * 4, x.shape[2] // 2, net.number(1, 20)))
+    if mode == 1 and net.choice(False, True):
+        size = tuple((old - 1) * 16 + 1 for old in x.shape[1:3])
     return net, net.resize(x, size, bilinear=True, align_corners=mode == 1, half_pixel_centers=mode == 2)
 
 

@@ -40,7 +40,7 @@ def searching_samples(graph: Subgraph) -> list[Sample]:
     specs, size = [*map(TensorSpec.of, graph.inputs)], graph.outputs[0].size
     first, *others = graph.inputs
     samples = []
-    if first.size < _LARGE:
+    if max(first.size, size) < _LARGE:
         samples += extreme_samples(specs)
         if not others and first.size == size and first.dtype in ("int8", "uint8", "int16"):
             samples += every_value(first)

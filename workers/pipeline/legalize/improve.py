@@ -10,7 +10,7 @@ from workers.pipeline.graph.model import Operator
 from workers.pipeline.legalize.constant_folding import Folding
 from workers.pipeline.legalize.rewriting import Rewriter, pieces, quickening_rules
 from workers.pipeline.legalize.rule import Piece
-from workers.pipeline.legalize.speed import may_be_slower, npu_cycles, slowness
+from workers.pipeline.legalize.speed import is_faster, may_be_slower, npu_cycles
 from workers.pipeline.vela.regor import RegorError
 from workers.pipeline.vela.trial import Trial
 
@@ -47,8 +47,8 @@ class Improver:
             draft.substitute(piece.operator, replacement)
             with suppress(RegorError):
                 after = draft.compile(draft.model, target, self._rewriter.vela)
-                is_faster = npu_cycles(after, target) * _LEAST_GAIN <= cycles
-                if is_faster and after.refused <= self._trial.refused and self._least_sram() <= sram:
+                gains = npu_cycles(after, target) * _LEAST_GAIN <= cycles
+                if gains and after.refused <= self._trial.refused and self._least_sram() <= sram:
                     self._trial = after
                     return
             undo()
@@ -100,7 +100,7 @@ class Improver:
         ]
         for operator in doubtful[:_MOST_DOUBTS]:
             after = self._without_if_faster(operator, after)
-        if slowness(after, target) < slowness(self._trial, target):
+        if is_faster(after, self._trial, target):
             self._trial = after
             return
         for operator, replacement in draft.replacements.items():
@@ -113,7 +113,7 @@ class Improver:
         if replacement := draft.replacements.pop(operator, None):
             with suppress(RegorError):
                 without = draft.compile(draft.model, target, self._rewriter.vela)
-                if slowness(without, target) < slowness(trial, target):
+                if is_faster(without, trial, target):
                     draft.obstacles[operator] = _NO_FASTER.format(replacement.rule)
                     return without
         undo()

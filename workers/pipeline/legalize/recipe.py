@@ -126,6 +126,7 @@ class Recipe:
         if step == 1 or count == 1:
             return self.part(x, axis, start, count)
         first = min(start, x.shape[axis] - count * step)
+        require(first >= 0, MISFIT)
         before, after = x.shape[:axis], x.shape[axis + 1 :]
         groups = self.reshape(
             self.part(x, axis, first, count * step), (*before, count, step * after[0], *after[1:])

@@ -1,7 +1,5 @@
 """How long a compile would take to run, for choosing between forms of a model."""
 
-from typing import NamedTuple
-
 from farm.spec.target import Target
 from workers.npu.cost.stream import estimate_streams
 from workers.npu.errors import NpuError
@@ -11,21 +9,22 @@ from workers.pipeline.system import system_of
 from workers.pipeline.vela.trial import Trial
 
 
-class Slowness(NamedTuple):
-    """Less is better, in this order."""
+def is_faster(trial: Trial, other: Trial, target: Target) -> bool:
+    """Cycles take time to estimate, and decide only between builds that are otherwise as good."""
+    if (handicap := _handicap(trial)) != _handicap(other) or not trial.uses_npu:
+        return handicap < _handicap(other)
+    return _cycles(trial, target) < _cycles(other, target)
 
-    lacks_npu: bool  # such a build is refused
-    unpriced: int  # CPU operators, most of which Arm's firmware cannot run at all
-    cycles: int  # of the NPU and the CPU, whose clocks are equal on most boards
+
+def _handicap(trial: Trial) -> tuple[bool, int]:
+    """A build with no NPU work is refused. Arm's firmware cannot run most operators that have no price."""
+    return not trial.uses_npu, [*map(operator_cycles, trial.refused)].count(None)
 
 
-def slowness(trial: Trial, target: Target) -> Slowness:
-    if not trial.uses_npu:
-        return Slowness(True, len(trial.refused), 0)
-    prices = {operator: operator_cycles(operator) for operator in trial.refused}
-    called = sum(prices[each] or 0 for each in prices.keys() - set(trial.model.main.operators))
-    cycles = npu_cycles(trial, target) + estimate_cpu(trial.image).cycles + called
-    return Slowness(False, [*prices.values()].count(None), cycles)
+def _cycles(trial: Trial, target: Target) -> int:
+    """Of the NPU and the CPU, whose clocks are equal on most boards."""
+    called = sum(operator_cycles(each) or 0 for each in trial.refused - set(trial.model.main.operators))
+    return npu_cycles(trial, target) + estimate_cpu(trial.image).cycles + called
 
 
 def may_be_slower(replacement: Replacement) -> bool:

@@ -15,10 +15,11 @@ from workers.npu.memory import Array
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.legalize.layers import binary, scaled
 from workers.pipeline.legalize.operands import MISFIT, image_shape, integers, operands, options_of, require
-from workers.pipeline.legalize.recipe import Recipe, check_copies
+from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 
 _ONE = 1 << 10  # of a position in the reference's signed kernels
+_MOST_SUMS = 256  # each is a kernel, which takes time to compile, check and schedule
 
 
 def rewrites(piece: Piece) -> Iterator[Rewrite]:
@@ -31,11 +32,10 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
     require(source.quantization == output.quantization, "it also rescales")
     # Columns are slower to read and write than rows, so they are blended while there are fewest rows.
     axes = (2, 1) if output.shape[1] > source.shape[1] else (1, 2)
-    for by_phases in (True, False):
-        recipe, x = Recipe(output), source
-        for axis in axes:
-            x = _resized(recipe, x, axis, _positions(x, axis, output.shape[axis], options), by_phases)
-        yield recipe.finish(x, rounds=True)
+    recipe, x = Recipe(output), source
+    for axis in axes:
+        x = _resized(recipe, x, axis, _positions(x, axis, output.shape[axis], options))
+    yield recipe.finish(x, rounds=True)
 
 
 def _positions(x: Tensor, axis: int, new: int, options: Any) -> Array:
@@ -49,26 +49,31 @@ def _positions(x: Tensor, axis: int, new: int, options: Any) -> Array:
     return np.asarray((lines * step + (step // 2 - _ONE // 2) * options.halfPixelCenters) / _ONE)
 
 
-def _resized(recipe: Recipe, x: Tensor, axis: int, positions: Array, by_phases: bool) -> Tensor:
+def _resized(recipe: Recipe, x: Tensor, axis: int, positions: Array) -> Tensor:
     old, new = x.shape[axis], len(positions)
     if old == new and (positions == np.arange(old)).all():
         return x
-    repeats = math.gcd(old, new)
-    phases, stride = new // repeats, old // repeats
-    if (
-        not by_phases
-        or repeats == 1
-        or not np.allclose(positions[phases:] - positions[:-phases], stride, 0, 1e-6)
-    ):
-        check_copies(new)
+    phases, stride = _period(positions)
+    require(phases <= _MOST_SUMS, f"it would take {phases:,} sums on one axis, and the limit is {_MOST_SUMS}")
+    if phases == new:
         return recipe.concat(
             [_blend(recipe, x, axis, each, 1, 1) for each in positions.clip(0, old - 1)], axis
         )
-    check_copies(phases)
-    before, after = int(positions[0] < 0), int(positions[-1] > old - 1)
-    framed = recipe.take(x, axis, [0] * before + [*range(old)] + [old - 1] * after)
+    repeats, before = -(-new // phases), int(positions[0] < 0)
+    reach = max(math.ceil(positions[phases - 1]) + (repeats - 1) * stride + 1, repeats * stride - before)
+    framed = recipe.take(x, axis, np.arange(-before, reach).clip(0, old - 1).tolist())
     blends = [_blend(recipe, framed, axis, each + before, repeats, stride) for each in positions[:phases]]
-    return recipe.reshape(recipe.concat(blends, axis + 1), (*x.shape[:axis], new, *x.shape[axis + 1 :]))
+    shape = (*x.shape[:axis], repeats * phases, *x.shape[axis + 1 :])
+    return recipe.part(recipe.reshape(recipe.concat(blends, axis + 1), shape), axis, 0, new)
+
+
+def _period(positions: Array) -> tuple[int, int]:
+    """After how many lines of the result, and of the input, the weights repeat."""
+    for phases in range(1, min(len(positions) // 2, _MOST_SUMS) + 1):
+        steps = positions[phases:] - positions[:-phases]
+        if round(steps[0]) and np.allclose(steps, round(steps[0]), 0, 1e-6):
+            return phases, round(steps[0])
+    return len(positions), 0
 
 
 def _blend(recipe: Recipe, x: Tensor, axis: int, position: float, count: int, stride: int) -> Tensor:
