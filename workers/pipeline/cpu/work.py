@@ -112,7 +112,7 @@ def _loops(operator: Operator, x: Tensor, y: Tensor) -> tuple[str, tuple[int, ..
             _, height, width, depth = inputs[1].shape
             pixels, taps = _rows(y if kind == "CONV_2D" else x), height * width
             sums = pixels * y.shape[3]
-            gathered = pixels * taps, pixels * taps * depth, sums * taps
+            gathered = pixels * height, pixels * taps, pixels * taps * depth, sums * taps
             per_pixel = y.shape[3] * round_up(taps * depth, _VECTOR)
             return "1x1" * (taps == 1), (
                 y.size,
@@ -124,7 +124,13 @@ def _loops(operator: Operator, x: Tensor, y: Tensor) -> tuple[str, tuple[int, ..
             taps = inputs[1].shape[1] * inputs[1].shape[2]
             if x.dtype == "int8" and x.shape[3] == 1 < y.shape[3]:  # CMSIS-NN makes a convolution of it
                 sums = y.size * round_up(taps, _VECTOR)
-                return "one channel", (y.size, _rows(y) * taps, sums, inputs[1].size)
+                return "one channel", (
+                    y.size,
+                    _rows(y) * inputs[1].shape[1],
+                    _rows(y) * taps,
+                    sums,
+                    inputs[1].size,
+                )
             plain = x.shape[3] == y.shape[3] and options.dilationHFactor == options.dilationWFactor == 1
             return "" if plain else "general", (y.size, _rows(y), _rows(y) * taps, y.size * taps)
         case "FULLY_CONNECTED":
