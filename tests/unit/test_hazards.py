@@ -13,12 +13,16 @@ from tests.support.checks import check_hazards, overwrites_input
 from tests.support.stream_faults import Patcher, addresses, behaviour, outruns_previous_kernel, seed_fault
 from workers.npu.accelerators import ACCELERATORS, Shape
 from workers.npu.commands import Dma, DmaSide, FeatureMap, Kernel, Storage, Wait
+from workers.npu.families import family_of
 from workers.npu.hazards.access import Patch, map_accesses, overlap, patch_accesses
 from workers.npu.hazards.check import find_hazards
 from workers.npu.hazards.memory import DEFINED
+from workers.npu.payload import pack_payload
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.compiled import ARENA_PLAN, npu_operators
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.formats.tflite.write import write_model
+from workers.pipeline.graph.model import Operator
 
 U55 = ACCELERATORS["ethos-u55-128"]
 
@@ -228,3 +232,38 @@ def test_an_overwritten_input_is_a_hazard_only_on_request():
     assert_fails(stock("resnet"), "overwrites 'input_0', which is still needed", keep_input=True)
     assert not overwrites_input(lowering("resnet"))
     assert check_hazards(lowering("resnet"), keep_input=True).result == "pass"
+
+
+@pytest.mark.parametrize(("second_half", "result"), [(4, "pass"), (3, "fail")])
+def test_a_later_stream_may_fill_only_the_gaps_of_an_output_that_it_does_not_list(second_half, result):
+    """As Vela 3 compiles a concatenation. With its second half a row early, the first is overwritten."""
+    net = ModelBuilder()
+    x = net.input((1, 4, 4, 16))
+    first = net.max_pool(x, stride=1, padding="SAME")
+    between = net.tensor("between", net.real[x], x.dtype, x.quantization)
+    net.append(Operator("CUSTOM", [first], [between], custom_code="Own"))
+    file = lowering(net.build(first, net.max_pool(between, stride=1, padding="SAME")))
+    image = read_image(file)
+    (early, late), (whole, rest) = image.streams, image.model.main.outputs
+    start, row = image.streams[early].scratch.nbytes, 4 * 16
+
+    def moved(stream, old, new):
+        """The stream with the output at `old` written at `new`."""
+        kernels = [
+            replace(each, ofm=replace(each.ofm, bases=(new, 0, 0, 0))) if each.ofm.bases[0] == old else each
+            for each in stream.kernels
+        ]
+        commands = family_of(stream.payload.accelerator).emit([replace(each, blockdep=0) for each in kernels])
+        return pack_payload(replace(stream.payload, commands=commands))
+
+    def join(model, offsets):
+        places = zip((early, late), (whole, rest), (start, start + second_half * row), strict=True)
+        for npu, (operator, tensor, place) in zip(npu_operators(model), places, strict=True):
+            npu.payload.data = moved(image.streams[operator], image.offsets[tensor], place)
+            npu.payload.shape, npu.scratch.shape = (len(npu.payload.data),), (start + 8 * row,)
+        joined = model.main.outputs[0]
+        joined.shape, offsets[joined] = (1, 8, 4, 16), start
+        model.main.outputs, npu.operator.outputs = [joined], []
+        model.main.operators[1].inputs = []
+
+    assert check_hazards(edited(file, join)).result == result

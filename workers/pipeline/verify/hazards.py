@@ -1,8 +1,11 @@
 """The hazard check of a whole file: each command stream, and the allocation that they share with the CPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from math import inf
+
+import numpy as np
+from numpy.typing import NDArray
 
 from farm.spec.build import Check
 from farm.spec.errors import ModelError
@@ -98,9 +101,15 @@ def _graph_hazards(graph: Subgraph, kept: list[Tensor], image: Image, arena: Are
     last_use = {tensor: time for time, operator in enumerate(graph.operators) for tensor in operator.inputs}
     last_use |= dict.fromkeys(graph.outputs + variables + kept, len(graph.operators))
     live = dict.fromkeys(graph.inputs + variables)
+    gaps = _Gaps(arena)
+    begun: dict[Tensor, Operator] = {}  # outputs that need be whole only when the CPU reads them
     for time, operator in enumerate(graph.operators):
-        yield from _mark_writes(operator, image, arena)
         stream = image.streams.get(operator)
+        if not stream:
+            yield from _unwritten(
+                {each: begun.pop(each) for each in operator.inputs if each in begun}, image, arena
+            )
+        yield from _mark_writes(operator, image, arena)
         # A stream may reuse an input that it has finished with. A CPU kernel expects to have both at once.
         needed_until = time + 1 if stream else time
         live = {tensor: None for tensor in live if last_use.get(tensor, -1) >= needed_until}
@@ -109,7 +118,7 @@ def _graph_hazards(graph: Subgraph, kept: list[Tensor], image: Image, arena: Are
             updated = tensor in operator.outputs or (
                 tensor.is_variable and arena.offsets.get(tensor) in own_state
             )
-            if not updated and _is_overwritten(tensor, arena):
+            if not updated and _is_overwritten(tensor, arena) and not (stream and gaps.fill(tensor)):
                 label = (
                     _label(operator, image) if stream else f"CPU operator {operator.label} (number {time})"
                 )
@@ -118,7 +127,47 @@ def _graph_hazards(graph: Subgraph, kept: list[Tensor], image: Image, arena: Are
         outlasting += operator.outputs if operator.kind == "WHILE" else []
         for tensor in _under_called_subgraphs(outlasting, operator, image, arena):
             yield f"A subgraph of {operator.kind} (number {time}) overlaps {tensor.name!r}, a live tensor."
+        if stream:
+            gaps.note(operator, live)
+            completed = dict.fromkeys(image.completed[operator], operator)
+            begun |= {each: completed.pop(each) for each in list(completed) if each in gaps.unfilled}
+            yield from _unwritten(completed, image, arena)
         live |= dict.fromkeys(operator.outputs)
+    yield from _unwritten({each: begun[each] for each in graph.outputs if each in begun}, image, arena)
+
+
+def _unwritten(outputs: dict[Tensor, Operator], image: Image, arena: Arena) -> Iterator[str]:
+    for tensor, operator in outputs.items():
+        if not (arena.bytes_of(tensor) & DEFINED).all():
+            yield f"The {_label(operator, image)} leaves part of its output {tensor.name!r} unwritten."
+
+
+class _Gaps:
+    """Vela 3 lists a concatenation as an output of the first stream that writes to it, and no other."""
+
+    def __init__(self, arena: Arena) -> None:
+        self._arena = arena
+        self.unfilled: dict[Tensor, NDArray[np.bool_]] = {}
+
+    def note(self, operator: Operator, live: Iterable[Tensor]) -> None:
+        """Remember the outputs that a stream has only begun, unless another tensor may hold the rest."""
+        offsets = self._arena.offsets
+        others = _places([*live, *operator.inputs], offsets)
+        for tensor in filter(offsets.__contains__, operator.outputs):
+            written = self._written(tensor)
+            if written.any() and not written.all() and not overlap(_places([tensor], offsets), others):
+                self.unfilled[tensor] = ~written
+
+    def fill(self, tensor: Tensor) -> bool:
+        """Whether the latest stream wrote only to the tensor's gaps, which then count as filled."""
+        written, unfilled = self._written(tensor), self.unfilled.get(tensor)
+        if unfilled is None or (written & ~unfilled).any():
+            return False
+        unfilled &= ~written
+        return True
+
+    def _written(self, tensor: Tensor) -> NDArray[np.bool_]:
+        return (self._arena.bytes_of(tensor) & WRITTEN).astype(bool)
 
 
 def _under_called_subgraphs(
@@ -180,6 +229,3 @@ def _stream_hazards(operator: Operator, image: Image, arena: Arena) -> Iterator[
     with arena.regions(operator, stream) as states:
         for hazard in find_hazards(stream.commands, stream.payload.accelerator, states):
             yield f"In {_label(operator, image)}, {hazard}."
-    for tensor in image.completed[operator]:
-        if not (arena.bytes_of(tensor) & DEFINED).all():
-            yield f"The {_label(operator, image)} leaves part of its output {tensor.name!r} unwritten."
