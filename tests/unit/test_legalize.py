@@ -106,6 +106,14 @@ def test_dead_operators_are_folded_away():
     assert fates(built(net.build(net.conv(x, 8)))) == [("RESIZE_BILINEAR", "folded"), ("CONV_2D", "npu")]
 
 
+@pytest.mark.parametrize("target", FAMILIES)
+@pytest.mark.parametrize("shape", [(6, 8), (4, 3, 8)])
+def test_a_split_may_count_its_first_axis_from_the_end(shape, target):
+    net = ModelBuilder()
+    halves = net.split(net.unary("RELU", net.input(shape)), 2, -len(shape))
+    assert_exact_on_npu(net.build(net.add(*halves)), target, tolerance=1)
+
+
 def test_a_stale_plan_is_dropped():
     model = read_model(keyword_spotter())
     model.metadata[ARENA_PLAN] = np.array([0, 1, 2, 0, 0], "<i4").tobytes()

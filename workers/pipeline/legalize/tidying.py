@@ -13,6 +13,7 @@ def tidy(draft: Draft) -> None:
     _drop_stale_plan(draft)
     _drop_false_signatures(draft)
     _note_unreadable_names(draft)
+    _count_first_axis_from_front(draft)
     copy_constant_outputs(draft, {})
 
 
@@ -40,6 +41,17 @@ def _note_unreadable_names(draft: Draft) -> None:
     """Regor fails on a name that is not UTF-8. Reading replaced such bytes, so writing mends them."""
     if any("\ufffd" in tensor.name for tensor in draft.model.tensors()):
         draft.notes.append("Replaced the bytes in tensor names that are not valid UTF-8.")
+
+
+def _count_first_axis_from_front(draft: Draft) -> None:
+    """Regor fails on a SPLIT whose axis is minus the rank."""
+    for operator in draft.model.operators():
+        if operator.kind != "SPLIT" or len(operator.inputs) != 2:
+            continue
+        given, rank = operator.inputs[0], len(operator.inputs[1].shape)
+        if given.is_constant and given.dtype == "int32" and given.values.ravel().tolist() == [-rank] != [0]:
+            operator.inputs[0] = replace(given, name=f"{operator.name}/axis", data=bytes(4))
+            draft.notes.append(f"Gave SPLIT {operator.name!r} its axis as 0, which is the same as {-rank}.")
 
 
 def copy_constant_outputs(draft: Draft, folded: Mapping[Tensor, Operator]) -> None:
