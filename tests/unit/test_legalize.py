@@ -114,6 +114,15 @@ def test_a_split_may_count_its_first_axis_from_the_end(shape, target):
     assert_exact_on_npu(net.build(net.add(*halves)), target, tolerance=1)
 
 
+def test_an_arg_max_after_a_rewritten_resize_needs_no_repair():
+    net = ModelBuilder(dtype="uint8")
+    x = net.resize(net.conv(net.input((1, 5, 5, 3)), 21), (65, 65), bilinear=True, align_corners=True)
+    options = schema.ArgMaxOptionsT(schema.TensorType.INT32)
+    y = net.operator("ARG_MAX", [x, net.parameter(3)], net.real[x].argmax(3), options, dtype="int32")
+    facts = built(net.build(y), verify=True).facts
+    assert (facts.cpu_ops, facts.repairs, facts.checks.reference.result) == (0, (), "pass")
+
+
 def test_a_stale_plan_is_dropped():
     model = read_model(keyword_spotter())
     model.metadata[ARENA_PLAN] = np.array([0, 1, 2, 0, 0], "<i4").tobytes()

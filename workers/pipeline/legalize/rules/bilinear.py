@@ -1,6 +1,6 @@
 """A bilinear resize = along each axis in turn, a weighted sum of two lines of x for each line of the result.
 
-An ADD weighs its operands by their scales. Where the weights repeat, one ADD serves every line of a phase.
+An ADD weighs its operands by their scales. Where the weights repeat, one ADD serves many columns.
 Each pass is at most half a step from the true value, as the reference is, so the two differ by at most one.
 """
 
@@ -18,6 +18,7 @@ from workers.pipeline.legalize.operands import MISFIT, image_shape, integers, op
 from workers.pipeline.legalize.recipe import Recipe
 from workers.pipeline.legalize.rule import Piece, Rewrite, Rule
 
+_HEIGHT, _WIDTH = 1, 2
 _ONE = 1 << 10  # of a position in the reference's signed kernels
 _MOST_SUMS = 256  # each is a kernel, which takes time to compile, check and schedule
 
@@ -30,12 +31,14 @@ def rewrites(piece: Piece) -> Iterator[Rewrite]:
     integers(size, "sizes")
     require(image_shape(source)[::3] == image_shape(output)[::3], MISFIT)
     require(source.quantization == output.quantization, "it also rescales")
-    # Columns are slower to read and write than rows, so they are blended while there are fewest rows.
-    axes = (2, 1) if output.shape[1] > source.shape[1] else (1, 2)
-    recipe, x = Recipe(output), source
-    for axis in axes:
-        x = _resized(recipe, x, axis, _positions(x, axis, output.shape[axis], options))
-    yield recipe.finish(x, rounds=True)
+    _, height, width, _ = output.shape
+    require(height <= _MOST_SUMS, f"it would take {height:,} sums of rows, and the limit is {_MOST_SUMS}")
+    recipe = Recipe(output)
+    x = _widened(recipe, source, _positions(source, _WIDTH, width, options))
+    # Each row of the result is a sum of its own, even of a row with itself, so that the checks locate it.
+    positions = _positions(x, _HEIGHT, height, options).clip(0, x.shape[_HEIGHT] - 1)
+    rows = [_sum(recipe, x, _HEIGHT, each, 1, 1) for each in positions]
+    yield recipe.finish(recipe.concat(rows, _HEIGHT), rounds=True)
 
 
 def _positions(x: Tensor, axis: int, new: int, options: Any) -> Array:
@@ -49,12 +52,12 @@ def _positions(x: Tensor, axis: int, new: int, options: Any) -> Array:
     return np.asarray((lines * step + (step // 2 - _ONE // 2) * options.halfPixelCenters) / _ONE)
 
 
-def _resized(recipe: Recipe, x: Tensor, axis: int, positions: Array) -> Tensor:
-    old, new = x.shape[axis], len(positions)
+def _widened(recipe: Recipe, x: Tensor, positions: Array) -> Tensor:
+    axis, old, new = _WIDTH, x.shape[_WIDTH], len(positions)
     if old == new and (positions == np.arange(old)).all():
         return x
     phases, stride = _period(positions)
-    require(phases <= _MOST_SUMS, f"it would take {phases:,} sums on one axis, and the limit is {_MOST_SUMS}")
+    require(phases <= _MOST_SUMS, f"it would take {phases:,} sums of columns, and the limit is {_MOST_SUMS}")
     if phases == new:
         return recipe.concat(
             [_blend(recipe, x, axis, each, 1, 1) for each in positions.clip(0, old - 1)], axis
@@ -78,14 +81,23 @@ def _period(positions: Array) -> tuple[int, int]:
 
 def _blend(recipe: Recipe, x: Tensor, axis: int, position: float, count: int, stride: int) -> Tensor:
     """`count` lines, from `position` on."""
-    first, share = int(position), float(position % 1)
-    if share < 1e-6 or share > 1 - 1e-6:
+    if _is_whole(position):
         return recipe.every(x, axis, round(position), count, stride)
+    return _sum(recipe, x, axis, position, count, stride)
+
+
+def _sum(recipe: Recipe, x: Tensor, axis: int, position: float, count: int, stride: int) -> Tensor:
+    first, share = int(position), float(position % 1)
+    terms = [(round(position), 0.5)] * 2 if _is_whole(position) else [(first, 1 - share), (first + 1, share)]
     near, far = (
         recipe.relabel(recipe.every(x, axis, start, count, stride), scaled(x, weight).quantization)
-        for start, weight in ((first, 1 - share), (first + 1, share))
+        for start, weight in terms
     )
     return binary(recipe, "ADD", near, far, x)
+
+
+def _is_whole(position: float) -> bool:
+    return abs(position - round(position)) < 1e-6
 
 
 RULE = Rule("bilinear-as-sums", rewrites)
