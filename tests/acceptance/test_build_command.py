@@ -204,7 +204,7 @@ def test_verify_takes_a_file_or_an_id_and_fails_for_the_wrong_source():
         (["worker"], "needs a broker"),
         (["scheduler", "--broker", "queue"], "redis://HOST"),
         (["biuld"], "Did you mean 'build'"),
-        (["measure", "3f9a"], "Give the count"),
+        (["measure", "3f9a"], "Give --run, or the count"),
         (["get", "-m", "kws", "-o", "x" * 300], "File name too long"),
     ],
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from workers.npu.memory import Array
 from workers.pipeline.channels.links import Link, Weighted, link_of
-from workers.pipeline.channels.ranges import Ranges
+from workers.pipeline.channels.ranges import ValueRanges
 from workers.pipeline.graph.model import ABSENT, Operator, Subgraph, Tensor
 
 Kept = Mapping[Tensor, Array]  # a flag for each channel, for the tensors that lose some
@@ -26,7 +26,7 @@ class Channels:
 
     def __init__(self, graph: Subgraph) -> None:
         self.links = {operator: link for operator in graph.operators if (link := link_of(operator))}
-        self.ranges = Ranges(self.links)
+        self.ranges = ValueRanges(self.links)
         # A tensor that has no entry here is needed whole.
         self._needed = {each.outputs[0]: np.zeros(each.outputs[0].shape[-1], bool) for each in self.links}
         unlinked = (

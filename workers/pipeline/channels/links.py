@@ -92,7 +92,8 @@ def link_of(operator: Operator) -> Link | None:
 
 
 def _weighted_link(operator: Operator) -> Link | None:
-    if len(operator.inputs) < 2 or operator.options is None or getattr(operator.options, "weightsFormat", 0):
+    is_shuffled = bool(getattr(operator.options, "weightsFormat", 0))
+    if len(operator.inputs) < 2 or operator.options is None or is_shuffled:
         return None
     x, weights, bias = (*operator.inputs, ABSENT)[:3]
     depth, is_dense = operator.outputs[0].shape[-1], operator.kind == "FULLY_CONNECTED"
@@ -115,8 +116,10 @@ def _ties(operator: Operator, operands: list[Tensor], y: Tensor) -> list[Tie]:
     alike = [_shifted(each, 0) for each in operands if each.shape[-1] == depth]
     if kind in FUNCTIONS or kind in BINARY:
         return alike
-    numbers = (
-        operator.inputs[-1].values.ravel() if kind in ("MEAN", "PAD") and len(operator.inputs) == 2 else []
+    numbers: list[int] = (
+        operator.inputs[-1].values.ravel().tolist()
+        if kind in ("MEAN", "PAD") and len(operator.inputs) == 2
+        else []
     )
     if kind == "MEAN" and len(numbers):
         return [] if any((axis + 1) % len(x.shape) == 0 for axis in numbers) else alike

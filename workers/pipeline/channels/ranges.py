@@ -19,7 +19,7 @@ _SLACK = 1 / 16  # in steps, for the fixed-point arithmetic before the last roun
 _MOST_ADDED_STEPS = 64  # of the result for one of an operand; beyond it, ADD's 20 extra bits may not do
 
 
-class Ranges:
+class ValueRanges:
     def __init__(self, links: Mapping[Operator, Link]) -> None:
         """`links` are in running order."""
         self._bounds: dict[Tensor, Array] = {}
@@ -36,7 +36,8 @@ class Ranges:
             return self._bounds[tensor]
         if tensor.is_constant:
             rows = tensor.values.reshape(-1, tensor.shape[-1])
-            return np.stack([rows.min(axis=0), rows.max(axis=0)]) - float(_quantization(tensor).zero_point)
+            ends: Array = np.stack([rows.min(axis=0), rows.max(axis=0)])
+            return ends - float(_quantization(tensor).zero_point)
         return _type_limits(tensor)[:, None].repeat(tensor.shape[-1], axis=1)
 
     def seen_by(self, layer: Weighted) -> Array:

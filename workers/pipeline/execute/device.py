@@ -13,7 +13,7 @@ from workers.pipeline.execute.cpu import CpuKernels, stand_in
 from workers.pipeline.execute.reference import CannotRunError, fed_inputs
 from workers.pipeline.execute.samples import Sample, initial_state
 from workers.pipeline.formats.tflite.package import image_of
-from workers.pipeline.graph.flow import called_subgraphs
+from workers.pipeline.graph.flow import called_subgraphs, shaped_by_data
 from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
 from workers.pipeline.image import Image, Stream
 
@@ -42,7 +42,9 @@ class Device:
         self.invocations = 0
         self._watcher = Watcher()
         self._running: tuple[Accelerator, Regions] | None = None
-        self._handles: dict[Tensor, Array] = {}  # a resource is the name of a variable, and takes no memory
+        # In no arena: a resource, which is the name of a variable, and a tensor that the data sizes.
+        self._loose: dict[Tensor, Array] = {}
+        self._unsized = shaped_by_data(image.host_steps).difference(*(each.inputs for each in image.streams))
         self._resources: dict[str, Array] = {}
         for tensor in image.model.tensors():
             if tensor.is_variable and not tensor.is_constant:
@@ -82,6 +84,7 @@ class Device:
                 self._write(tensor, values)
                 if (
                     tensor.nbytes
+                    and values.size == tensor.size
                     and (replacement := self._watcher.tensor(tensor, self._read(tensor))) is not None
                 ):
                     self._write(tensor, replacement)
@@ -146,11 +149,11 @@ class Device:
         raise CannotRunError(f"a WHILE loop has not ended after {MAX_LOOP_TURNS:,} turns")
 
     def _read(self, tensor: Tensor) -> Array:
-        return self._handles[tensor] if tensor.dtype == "resource" else self.arena.read(tensor)
+        return self._loose[tensor] if tensor in self._loose else self.arena.read(tensor)
 
     def _write(self, tensor: Tensor, values: Array) -> None:
-        if tensor.dtype == "resource":
-            self._handles[tensor] = values
+        if tensor.dtype == "resource" or tensor in self._unsized:
+            self._loose[tensor] = values
         elif values.size != tensor.size:
             raise CannotRunError(f"{tensor.name!r} takes the shape {list(values.shape)} only at run time")
         else:

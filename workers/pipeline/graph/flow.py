@@ -5,6 +5,10 @@ from collections.abc import Collection, Iterable
 from workers.pipeline.graph.errors import damaged
 from workers.pipeline.graph.model import Model, Operator, Subgraph, Tensor
 
+SHAPED_BY_DATA = {
+    *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"),
+    *("RANGE", "SEGMENT_SUM", "UNIQUE", "WHERE"),
+}
 _SUBGRAPH_OPTIONS = {
     "CALL_ONCE": ("initSubgraphIndex",),
     "IF": ("thenSubgraphIndex", "elseSubgraphIndex"),
@@ -49,3 +53,12 @@ def is_edge_conversion(operator: Operator, graph: Subgraph) -> bool:
     if operator.kind == "QUANTIZE":
         return any(tensor.is_float and tensor in graph.inputs for tensor in operator.inputs)
     return operator.kind == "DEQUANTIZE" and any(tensor in graph.outputs for tensor in operator.outputs)
+
+
+def shaped_by_data(operators: Iterable[Operator]) -> set[Tensor]:
+    """The tensors whose shapes may change from one input to the next."""
+    varying: set[Tensor] = set()
+    for operator in operators:
+        if operator.kind in SHAPED_BY_DATA or not varying.isdisjoint(operator.inputs):
+            varying.update(operator.outputs)
+    return varying

@@ -94,7 +94,7 @@ def _step(part: Part, producer: Node) -> int:
         return rows if max(rows, width) <= _LONGEST_WINDOW else 0
     if kernel.kind is not Kind.CONV or width > 1 or kernel.ifm.bricked or depth % producer.rows:
         return 0
-    return ceil_divide(producer.rows, _MOST_INSTALMENTS) * depth // producer.rows
+    return int(ceil_divide(producer.rows, _MOST_INSTALMENTS) * depth // producer.rows)
 
 
 def _terms(kernel: Kernel, program: Program) -> tuple[Weights, Scales] | None:

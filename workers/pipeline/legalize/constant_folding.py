@@ -3,7 +3,7 @@
 from workers.npu.memory import Array
 from workers.pipeline.execute.reference import CannotRunError
 from workers.pipeline.execute.samples import TensorSpec, random_sample
-from workers.pipeline.graph.flow import live_operators, region
+from workers.pipeline.graph.flow import SHAPED_BY_DATA, live_operators, region
 from workers.pipeline.graph.model import Operator, Subgraph, Tensor
 from workers.pipeline.legalize.draft import Draft
 from workers.pipeline.legalize.exactness import run_region
@@ -20,10 +20,6 @@ _OPAQUE = {
 }
 # LiteRT rounds the first differently from firmware, and the NPU can run it on constants anyway.
 _NEVER_FOLDED = {"FULLY_CONNECTED", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
-_SHAPED_BY_DATA = {
-    *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"),
-    *("RANGE", "SEGMENT_SUM", "UNIQUE", "WHERE"),
-}
 _SHAPED_BY_OPERANDS = {
     *("BATCH_TO_SPACE_ND", "BROADCAST_TO", "EXPAND_DIMS", "FILL", "MIRROR_PAD", "ONE_HOT", "PAD", "PADV2"),
     *("RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SCATTER_ND", "SLICE", "SPACE_TO_BATCH_ND"),
@@ -97,7 +93,7 @@ class Folding:
             self._pinned.append(operator)
 
     def _shape_varies(self, operator: Operator, unknown: list[Tensor]) -> bool:
-        if operator.kind in _SHAPED_BY_DATA or not self._varying.isdisjoint(operator.inputs):
+        if operator.kind in SHAPED_BY_DATA or not self._varying.isdisjoint(operator.inputs):
             return bool(unknown)
         return operator.kind in _SHAPED_BY_OPERANDS and any(
             each.dtype in ("int32", "int64") for each in unknown

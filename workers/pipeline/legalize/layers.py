@@ -1,6 +1,6 @@
 """Quantised layers that several rules build from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from workers.pipeline.graph.model import ABSENT, Quantization, Tensor
 from workers.pipeline.legalize.operands import quantization_of, require
 from workers.pipeline.legalize.recipe import Recipe
 
-_BINARY_OPTIONS = {
+_BINARY_OPTIONS: dict[str, Callable[[], object]] = {
     "ADD": lambda: schema.AddOptionsT(potScaleInt16=False),
     "SUB": lambda: schema.SubOptionsT(potScaleInt16=False),
     "MUL": schema.MulOptionsT,

@@ -41,9 +41,9 @@ def placements_of(
                 yield replace(placement, segment=trial.segments.get(operator))
             elif replacement := replaced.get(operator):
                 segment = trial.segments.get(replacement.operators[-1])
-                reason = _ROUNDS if replacement.rounds and operator is replacement.originals[-1] else None
+                remark = _ROUNDS if replacement.rounds and operator is replacement.originals[-1] else None
                 yield replace(
-                    placement, where="rewritten", rule=replacement.rule, reason=reason, segment=segment
+                    placement, where="rewritten", rule=replacement.rule, reason=remark, segment=segment
                 )
             else:
                 yield replace(placement, where="folded", rule=draft.folded.get(operator, "unused"))

@@ -26,11 +26,10 @@ class Sweep(NamedTuple):
 
 
 def has_long_stride(operator: Operator) -> bool:
+    options = operator.options
     if not isinstance(operator.options, WINDOWED.get(operator.kind, ())) or not operator.outputs:
         return False
-    steps = zip(
-        (operator.options.strideH, operator.options.strideW), operator.outputs[0].shape[1:3], strict=False
-    )
+    steps = zip((options.strideH, options.strideW), operator.outputs[0].shape[1:3], strict=False)
     return any(stride > LONGEST_STRIDE and count > 1 for stride, count in steps)
 
 

@@ -13,6 +13,7 @@ from workers.pipeline.channels.kept import Kept, kept_values
 from workers.pipeline.execute.device import Device, Watcher
 from workers.pipeline.execute.reference import CannotRunError
 from workers.pipeline.execute.samples import Sample, TensorSpec, convert
+from workers.pipeline.graph.flow import shaped_by_data
 from workers.pipeline.graph.model import Tensor
 from workers.pipeline.image import Image
 from workers.pipeline.verify.agreement import Comparison
@@ -66,7 +67,9 @@ class SideBySide:
                 reason = (
                     f"The output {tensor.name!r} has the shape {list(expected[tensor].shape)} at run time"
                 )
-                return self._stopped(Check("fail", f"{reason}, not {list(tensor.shape)}."), [tensor], number)
+                is_meant = tensor in shaped_by_data(self._layers.graph.operators)
+                check = Check("skipped" if is_meant else "fail", f"{reason}, not {list(tensor.shape)}.")
+                return self._stopped(check, [tensor], number)
         comparison = Comparison(
             self._layers, expected, self._reference, self._corrected, self._hints, self._kept
         )
