@@ -87,6 +87,8 @@ class SearchOptions(Struct, frozen=True):
     # An operator that lowers to more Parts than this, as a transpose may, is left whole. It is above the 30
     # or so of a softmax.
     long_expansion: int = 48
+    # The same for a matrix product, which has two Parts for each column, and gains more from stripes.
+    long_product: int = 256
     # Nothing is striped where the live tensors are this many times smaller than the largest tensor that the
     # CPU sees, which is a floor on the arena. More finds no smaller arena, but leaves more room for weights.
     # On zoo models, 3 gave about the covers of 16 in half the time. That tensor is no floor on a cache.

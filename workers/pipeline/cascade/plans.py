@@ -9,7 +9,7 @@ from workers.pipeline.cascade.groups import Extension, extensions
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.storage import NO_SAVING, crossing_bytes
 from workers.pipeline.cascade.stripes import StripeConfig
-from workers.pipeline.ir.parts import Part
+from workers.pipeline.ir.parts import Node, Part
 
 
 class Planner:
@@ -21,7 +21,7 @@ class Planner:
             isinstance(node, Part)
             and (
                 node.shares_accumulators
-                or (len(nodes) > self._options.long_expansion and not node.kernel.weights)
+                or (len(nodes) > self._longest_run(nodes[0]) and not node.kernel.weights)
             )
             for nodes in self._program.operators()
             for node in nodes
@@ -36,6 +36,10 @@ class Planner:
             if not any(self._expanded[start:stop]):
                 self._chains.setdefault(stop, []).append(Plan(start, stop, chained=True))
         self._groups: dict[int, list[tuple[StripeConfig, list[Extension]]]] = {}
+
+    def _longest_run(self, first: Node) -> int:
+        multiplies = isinstance(first, Part) and first.kernel.mode == "MUL"
+        return self._options.long_product if multiplies else self._options.long_expansion
 
     def plans(self, saving_from: int) -> Iterator[tuple[int, list[tuple[Plan, Demand]]]]:
         """For each position at which plans end, in order: those plans."""

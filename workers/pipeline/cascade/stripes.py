@@ -112,7 +112,7 @@ class Interleaving:
                     first, meets = self._first_meeting(boxes, touch.boxes)
                     steps = self.steps[touch.places].take(first, mode="clip")
                     np.minimum(due, steps, out=due, where=meets)
-                    if count == 1 and not touch.writes:
+                    if count == 1 < len(touch.boxes.rows.start):
                         np.minimum(passed, steps, out=passed)
         due = np.minimum.accumulate(due[::-1])[::-1]
         needed = int(due.searchsorted(_NEVER))
@@ -120,7 +120,7 @@ class Interleaving:
             due[needed:] = due[needed - 1]
             return due
         if passed[0] < _NEVER:
-            return passed  # a border that nothing reads is written when the group gets to its rows
+            return passed  # a border that nothing here reads is written when the stripes get to it
         # Nothing in the group waits for this Part, so it keeps up with the last one.
         pace = self.steps[self.stripes[0].places]
         return pace[np.arange(count) * len(pace) // count]

@@ -15,6 +15,7 @@ from workers.pipeline.codegen.berth import berthed, lasting_spans, shifted
 from workers.pipeline.codegen.generate import generate
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.image import Berth, Image
+from workers.pipeline.ir.folds import UPRIGHT
 from workers.pipeline.ir.sums import SUMS
 from workers.pipeline.ir.transposes import CONVOLUTION, STRIDED
 from workers.pipeline.legalize.prepare import Prepared, compile_keeping_input, compile_prepared
@@ -29,6 +30,7 @@ from workers.pipeline.verify.schedule import Origin
 _REWRITE_NOTES = {
     STRIDED: "The transpose between planes and pixels is done by one copy for each channel, which is exact.",
     CONVOLUTION: "The input's transpose is done by a convolution with weights of 0 and 1, which is exact.",
+    UPRIGHT: "Layers with a single row run down a column instead, which is exact.",
     SUMS: "A global pool or a dense layer adds up its input a few rows at a time, which is exact.",
 }
 

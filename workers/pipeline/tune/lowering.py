@@ -15,11 +15,13 @@ from workers.pipeline.cascade.blocks import signature_of
 from workers.pipeline.cascade.weights import WeightEncoder, WeightProfiles
 from workers.pipeline.channels.narrow import narrowed
 from workers.pipeline.formats.images import is_compiled
+from workers.pipeline.ir.folds import UPRIGHT, folded, gains_upright
 from workers.pipeline.ir.in_place import merged_in_place
 from workers.pipeline.ir.lift import lift
 from workers.pipeline.ir.lift_commands import CannotLiftError
 from workers.pipeline.ir.order import reordered
 from workers.pipeline.ir.program import Program
+from workers.pipeline.ir.scratch import trimmed, with_scratch_apart
 from workers.pipeline.ir.sums import SUMS, find_sums, in_instalments
 from workers.pipeline.ir.transposes import CONVOLUTION, STRIDED, find_transposes, rewrites_for, rewritten
 from workers.pipeline.legalize.prepare import Prepared, VelaBuild, compile_prepared
@@ -96,7 +98,8 @@ def _lowered(prepared: Prepared, build: VelaBuild, target: Target) -> Lowered:
     except (CannotLiftError, NpuError) as error:
         return Lowered(prepared, build, (), f"this model cannot be rescheduled: {error}")
     transposes = find_transposes(program)
-    rewrites = ("", *rewrites_for(transposes), *(SUMS,) * bool(find_sums(program)))
+    others = {SUMS: bool(find_sums(program)), UPRIGHT: gains_upright(program)}
+    rewrites = ("", *rewrites_for(transposes), *filter(others.__getitem__, others))
     parts = (part for rewrite in rewrites for part in _rewritten(program, rewrite).parts())
     layers = dict.fromkeys(signature_of(part.kernels, system) for part in parts)
     transposing = tuple(part.number for each in transposes for part in each.parts)
@@ -126,8 +129,10 @@ def weight_profiles(lowered: Lowered, system: System) -> WeightProfiles:
 
 def _rewritten(program: Program, rewrite: str) -> Program:
     if rewrite == SUMS:
-        return in_instalments(rewritten(program, STRIDED), first_number=len(program.parts()))
-    return rewritten(program, rewrite) if rewrite else program
+        program = in_instalments(rewritten(program, STRIDED), first_number=len(program.parts()))
+    elif rewrite:
+        program = rewritten(program, rewrite)
+    return folded(with_scratch_apart(trimmed(program)), upright=rewrite == UPRIGHT)
 
 
 def _lifted(build: VelaBuild, keep_input: bool = False) -> Program:

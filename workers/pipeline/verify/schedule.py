@@ -23,7 +23,10 @@ INVOCATIONS = 2  # the second meets the state that the first has left
 
 
 class Origin(NamedTuple):
-    """Which kernel of the lowering a kernel is a piece of, and where it starts in that kernel's OFM."""
+    """Which kernel of the lowering a kernel is a piece of, and where it starts in that kernel's OFM.
+
+    An OFM of one row counts as folded into rows of the piece's width.
+    """
 
     kernel: int
     row: int
@@ -146,7 +149,7 @@ class _Follower(Watcher, ABC):
     def _has_parameters(self, origin: Origin, parameters: list[Array]) -> bool:
         expected = self._trace.parameters[origin.kernel]
         return len(expected) == len(parameters) and all(
-            np.array_equal(whole[origin.channel :][: len(part)], part)
+            np.array_equal(whole[origin.channel :][: len(part)].squeeze(), part.squeeze())
             for whole, part in zip(expected, parameters, strict=True)
         )
 
@@ -159,8 +162,10 @@ class _ByOrigin(_Follower):
         if len(origins) != (kernels := len(device.image.kernels)):
             raise _DiffersError(f"it has {kernels:,} kernels, and origins for {len(origins):,}")
         self._origins, self._absent = origins, set(absent)
+        # By row and channel, or by pixel where a single row may be folded into several.
         self._covered = {
-            number: np.zeros(values.shape[::2], bool) for number, values in trace.outputs.items()
+            number: np.zeros(values.shape if len(values) == 1 else (len(values), 1, values.shape[2]), bool)
+            for number, values in trace.outputs.items()
         }
 
     def _match(self, number: int, values: Array) -> list[Origin] | None:
@@ -170,9 +175,15 @@ class _ByOrigin(_Follower):
         rows = slice(origin.row, origin.row + values.shape[0])
         channels = slice(origin.channel, origin.channel + values.shape[2])
         expected = self._trace.outputs.get(origin.kernel)
-        if expected is None or not np.array_equal(expected[rows, :, channels], values):
+        if expected is None:
             return []
-        self._covered[origin.kernel][rows, channels] = True
+        covered = self._covered[origin.kernel]
+        if len(expected) == 1 and expected.shape[1] % values.shape[1] == 0:
+            folded = -1, values.shape[1], expected.shape[2]
+            expected, covered = expected.reshape(folded), covered.reshape(folded)
+        if not np.array_equal(expected[rows, :, channels], values):
+            return []
+        covered[rows, :, channels] = True
         return [origin]
 
     def _is_covered(self, number: int) -> bool:
