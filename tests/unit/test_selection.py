@@ -47,3 +47,8 @@ def test_the_sram_goal_takes_any_saving_and_then_speed():
 def test_with_a_dedicated_cache_the_sram_goal_shrinks_the_arena():
     scores = score("vela", 100, 10_000, arena=5000), score("farm", 900, 10_000, arena=4000)
     assert winner(*scores, goal="sram", target="ethos-u65-256") == 1
+
+
+def test_a_limit_that_admits_velas_build_does_not_lose_a_quicker_one_of_ours():
+    scores = score("vela", 1000, 10_000), score("farm", 900, 9_950)
+    assert winner(*scores, sram=900) == winner(*scores, sram=1000) == 1

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from farm.spec.build import Build
+from farm.spec.errors import ModelError
 from farm.spec.jobs import Call, JobFailedError, Outcome, TuneSummary
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.request import ModelArgs
@@ -19,20 +20,23 @@ from workers.jobs.tune_stages import (
     GroupArgs,
     LowerArgs,
     LoweredArgs,
-    Searched,
+    ShareArgs,
     VelaArgs,
     block_signature,
     get_value,
     put_value,
 )
 from workers.pipeline.cascade.blocks import BlockRecord
-from workers.pipeline.cascade.front import Point
+from workers.pipeline.cascade.front import SHARES, Front, Point, joined_fronts
 from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.checks import Checked
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.policy import Berthed, Entry, tune
+from workers.pipeline.tune.shortlist import Order
 
 _LAYERS_PER_JOB = 24
+# More orders than this share a few jobs, which encode each slice of weights once and store few of the files.
+_MOST_SINGLE_ORDERS = 4
 
 
 def run(job: Job, args: ModelArgs[TuneOptions]) -> TuneSummary:
@@ -97,15 +101,32 @@ class SubJobs:
             search = CascadeArgs(
                 self._blob, self._target, records, weighed.value(str), self._options.keep_input
             )
-            searched = job.gather([Call("cascade", search, cost=1), *other_stock])[0].value(Searched)
+            # With a dedicated cache, planning is most of the search, and every job would repeat it.
+            dealt = [SHARES] if self._target.has_dedicated_cache else [(each,) for each in SHARES]
+            parts = [ShareArgs(search, rewrite, each) for rewrite in self.lowered.rewrites for each in dealt]
+            found = job.gather([*(Call("cascade", each, cost=1) for each in parts), *other_stock])
+            front = joined_fronts(
+                (part.rewrite, get_value(job, outcome.value(str), Front))
+                for part, outcome in zip(parts, found, strict=False)
+            )
         except JobFailedError as error:
             return error
-        self._searched = search, searched.front
-        return searched.points
+        self._searched = search, put_value(job, front)
+        return front.points
 
     def scores(self, entries: Sequence[Entry]) -> list[Score | Exception]:
-        outcomes = self._job.gather([*map(self._call, entries)])
-        return [self._score(entry, outcome) for entry, outcome in zip(entries, outcomes, strict=True)]
+        shared = [each for each in entries if isinstance(each, Order) and not each.room]
+        shared = shared if len(shared) > _MOST_SINGLE_ORDERS else []
+        batches = [tuple(shared[each :: len(SHARES)]) for each in SHARES if shared]
+        singles = [each for each in entries if each not in shared]
+        default = self._built.get(VelaOptions())
+        likely_limit = default.score.footprint.sram_bytes if default else 0
+        calls = [*(self._codegen(each, likely_limit) for each in batches), *map(self._call, singles)]
+        groups: list[Sequence[Entry]] = [*batches, *([each] for each in singles)]
+        found: dict[Entry, Score | Exception] = {}
+        for group, outcome in zip(groups, self._job.gather(calls), strict=True):
+            found |= zip(group, self._scores(group, outcome), strict=True)
+        return [found[entry] for entry in entries]
 
     def candidate(self, entry: Entry) -> Candidate:
         return get_value(self._job, self._stored(entry), Candidate)
@@ -123,19 +144,28 @@ class SubJobs:
             return Call("vela", VelaArgs(self._blob, self._target, entry, self._options.keep_input, stores))
         if isinstance(entry, Berthed):
             return Call("berth", BerthArgs(self._stored(entry.entry), self._target, entry.berth))
-        assert self._searched
-        return Call("codegen", CodegenArgs(*self._searched, entry), cost=1)
+        return self._codegen((entry,))
 
-    def _score(self, entry: Entry, outcome: Outcome) -> Score | Exception:
+    def _codegen(self, orders: tuple[Order, ...], stores_within: int | None = None) -> Call:
+        assert self._searched
+        return Call("codegen", CodegenArgs(*self._searched, orders, stores_within), cost=1)
+
+    def _scores(self, entries: Sequence[Entry], outcome: Outcome) -> list[Score | Exception]:
+        """Of the entries that one job made."""
         if outcome.failure:
-            return JobFailedError(outcome.failure)
-        self._built[entry] = outcome.value(Built)
-        return self._built[entry].score
+            return [JobFailedError(outcome.failure)] * len(entries)
+        made = outcome.value(list[Built | str]) if isinstance(entries[0], Order) else [outcome.value(Built)]
+        self._built |= {
+            entry: each for entry, each in zip(entries, made, strict=True) if isinstance(each, Built)
+        }
+        return [each.score if isinstance(each, Built) else ModelError(each) for each in made]
 
     def _stored(self, entry: Entry) -> str:
         """The blob of a candidate, which is made again if it was not stored."""
         built = self._built[entry]
         if built.blob is None:
-            self._built[entry] = self._job.gather([self._call(entry, stores=True)])[0].value(Built)
-            assert self._built[entry].score == built.score, "Vela gave another build the second time"
+            (score,) = self._scores([entry], self._job.gather([self._call(entry, stores=True)])[0])
+            if isinstance(score, Exception):
+                raise score
+            assert score == built.score, "The build came out differently the second time"
         return self._built[entry].blob or ""

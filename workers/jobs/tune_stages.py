@@ -1,16 +1,18 @@
 """The sub-jobs of a tune. Large values pass between them as blobs, and none is told more than it needs."""
 
+from functools import cache, partial
 from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from farm.spec.errors import ModelError
 from farm.spec.options import TuneOptions, VelaOptions
 from farm.spec.target import Target
 from workers.jobs.context import Job
 from workers.npu.workload import Workload
 from workers.pipeline.cascade.blocks import BlockRecord, tune_blocks
-from workers.pipeline.cascade.front import Front, Point, joined_fronts, search_front
+from workers.pipeline.cascade.front import Front, search_front
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.weights import WeightProfiles
 from workers.pipeline.image import Berth
@@ -60,10 +62,17 @@ class CascadeArgs(LoweredArgs, frozen=True):
     keep_input: bool
 
 
+class ShareArgs(Struct, frozen=True):
+    search: CascadeArgs
+    rewrite: str
+    shares: tuple[int, ...]
+
+
 class CodegenArgs(Struct, frozen=True):
     search: CascadeArgs
     front: str
-    order: Order
+    orders: tuple[Order, ...]
+    stores_within: int | None = None  # only the quickest in that much SRAM is stored, or else all are
 
 
 class CheckArgs(LoweredArgs, frozen=True):
@@ -82,11 +91,6 @@ class BerthArgs(Struct, frozen=True):
 class GroupArgs(Struct, frozen=True):
     target: Target
     options: TuneOptions  # which name the models
-
-
-class Searched(Struct, frozen=True):
-    front: str
-    points: tuple[Point, ...]
 
 
 class Built(Struct, frozen=True):
@@ -123,19 +127,32 @@ def run_weigh(job: Job, args: LoweredArgs) -> str:
     return put_value(job, weight_profiles(get_value(job, args.lowered, Lowered), system_of(args.target)))
 
 
-def run_cascade(job: Job, args: CascadeArgs) -> Searched:
-    lowered, cache_size = get_value(job, args.lowered, Lowered), args.target.cache_size
-    front = joined_fronts(
-        {each: search_front(_pricer(job, lowered, args, each), cache_size) for each in lowered.rewrites}
-    )
-    return Searched(put_value(job, front), front.points)
+def run_cascade(job: Job, args: ShareArgs) -> str:
+    pricer = _pricer(job, get_value(job, args.search.lowered, Lowered), args.search, args.rewrite)
+    return put_value(job, search_front(pricer, args.search.target.cache_size, args.shares))
 
 
-def run_codegen(job: Job, args: CodegenArgs) -> Built:
-    lowered = get_value(job, args.search.lowered, Lowered)
-    front = get_value(job, args.front, Front)
-    pricer = _pricer(job, lowered, args.search, front.rewrite_of(args.order.proposals[0]))
-    return _built(job, farm_candidate(lowered, front, args.order, pricer, args.search.target))
+def run_codegen(job: Job, args: CodegenArgs) -> list[Built | str]:
+    """For each order, its build, or why there is none."""
+    lowered, front = get_value(job, args.search.lowered, Lowered), get_value(job, args.front, Front)
+    pricer_of = cache(partial(_pricer, job, lowered, args.search))
+
+    def made(order: Order) -> Candidate | str:
+        pricer = pricer_of(front.rewrite_of(order.proposals[0]))
+        try:
+            return farm_candidate(lowered, front, order, pricer, args.search.target)
+        except ModelError as error:
+            return str(error)
+
+    outcomes = [*map(made, args.orders)]
+    stored = [each for each in outcomes if isinstance(each, Candidate)]
+    if (size := args.stores_within) is not None:
+        fitting = (each for each in stored if each.score.footprint.sram_bytes <= size)
+        stored = sorted(fitting, key=lambda each: each.score.cycles)[:1]
+    return [
+        each if isinstance(each, str) else _built(job, each) if each in stored else Built(None, each.score)
+        for each in outcomes
+    ]
 
 
 def run_vela(job: Job, args: VelaArgs) -> Built:

@@ -1,6 +1,6 @@
 """The Pareto front of memory and cycles among our own schedules. It serves every budget."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,9 @@ from workers.pipeline.cascade.transfers.playback import TransferPlanner
 from workers.pipeline.cascade.weights import WeightSlice
 from workers.pipeline.ir.buffers import ALIGNMENT
 from workers.pipeline.ir.parts import Part
+
+# The covers are dealt into these, for as many cores. Each plans the whole Program again, so more gain little.
+SHARES = (0, 1)
 
 
 class Point(Struct, frozen=True):
@@ -41,16 +44,21 @@ class Front(Struct, frozen=True):
         return next(point.rewrite for point in self.points if point.proposal == proposal)
 
 
-def joined_fronts(fronts: dict[str, Front]) -> Front:
-    """One front from those of a Program's rewrites, by name."""
+def joined_fronts(fronts: Iterable[tuple[str, Front]]) -> Front:
+    """One front from those of a Program's rewrites, by name, or from their shares."""
     proposals: list[Proposal] = []
     points: list[Point] = []
-    for rewrite, front in fronts.items():
+    for rewrite, front in fronts:
         points += [
             replace(each, proposal=each.proposal + len(proposals), rewrite=rewrite) for each in front.points
         ]
         proposals += front.proposals
-    return Front(tuple(proposals), tuple(sorted(points, key=lambda point: point.fast_bytes)))
+    return _by_size(proposals, points)
+
+
+def _by_size(proposals: list[Proposal], points: list[Point]) -> Front:
+    points.sort(key=lambda point: (point.fast_bytes, point.arena_bytes, point.cycles))
+    return Front(tuple(proposals), tuple(points))
 
 
 class _Pick(NamedTuple):
@@ -61,7 +69,8 @@ class _Pick(NamedTuple):
     budget: int
 
 
-def search_front(pricer: Pricer, cache_size: int | None) -> Front:
+def search_front(pricer: Pricer, cache_size: int | None, shares: Sequence[int] = SHARES) -> Front:
+    """The fronts of all the shares, joined in order, are the whole one."""
     planner, options = Planner(pricer), pricer.options
     tables = [PlanTable(planner, each) for each in saving_thresholds(pricer.program, pricer.system, options)]
     budgets = _budgets(min(table.least_fast_bytes() for table in tables), cache_size, pricer)
@@ -82,15 +91,15 @@ def search_front(pricer: Pricer, cache_size: int | None) -> Front:
     by_plans: dict[object, list[_Pick]] = {}
     for pick in picks:
         by_plans.setdefault((pick.cover.plans, pick.saving_from), []).append(pick)
-    for alike in by_plans.values():
+    covers = list(by_plans.values())
+    for alike in (each for share in shares for each in covers[share :: len(SHARES)]):
         smallest = alike[0].cover.fast_bytes <= int(budgets[0])
         capacities = [0] * smallest + [each.budget for each in alike]
         for allocated in _allocations(alike[0], smallest, pricer):
             transfers = TransferPlanner(allocated.sequence, allocated.memory, expected_size, pricer)
             points += dict.fromkeys(_point(len(proposals), transfers, each) for each in capacities)
             proposals.append(Proposal(allocated.outline, allocated.memory.addresses))
-    points.sort(key=lambda point: (point.fast_bytes, point.arena_bytes, point.cycles))
-    return Front(tuple(proposals), tuple(points))
+    return _by_size(proposals, points)
 
 
 def _budgets(least: int, cache_size: int | None, pricer: Pricer) -> Floats:
@@ -106,7 +115,12 @@ def _budgets(least: int, cache_size: int | None, pricer: Pricer) -> Floats:
     count = max(options.fewest_budgets, min(options.most_budgets, options.node_visits // len(program.nodes)))
     ladder = least * (max(most, least) / least) ** (np.linspace(0, 1, count) ** crowding)
     ladder = np.minimum(round_up(ladder.round(), ALIGNMENT), max(most, least))
-    return np.unique(np.append(ladder, 0) if pricer.system.fast_region == CACHE else ladder)
+    if pricer.system.fast_region != CACHE:
+        return np.unique(ladder)
+    for size in options.usual_caches:
+        if least < size < most:
+            ladder[np.abs(ladder[:-1] - size).argmin()] = size
+    return np.unique(np.append(ladder, 0))
 
 
 def _quickest(tables: list[PlanTable], budgets: Floats, slow_budgets: Floats) -> Iterator[_Pick]:

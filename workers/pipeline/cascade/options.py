@@ -126,6 +126,8 @@ class SearchOptions(Struct, frozen=True):
     # The largest budget holds the weights this many times over, for the gaps between their copies.
     weight_headroom: float = 1.1
     cache_range: int = 48  # the largest budget of a dedicated cache, over the smallest but zero
+    # Sizes that people give a cache. The nearest budget moves to each, and Vela compiles for each.
+    usual_caches: tuple[int, ...] = (32 << 10, 64 << 10, 128 << 10, 256 << 10)
     least_arena_stride: int = 4  # one in so many budgets of a cache also gets the cover with the least arena
     # A byte that the allocator wastes is only lost to prefetching, except in the smallest cover, where it
     # adds to the result.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, product
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from workers.npu.commands import ARENA, Dma, Kernel, Span
 from workers.npu.rounding import round_down, round_up
@@ -81,6 +82,10 @@ class SliceEncodings(dict[WeightSlice, EncodedWeights]):
         return len(self[weights].data)
 
 
+# The schedules of one search share most of their slices.
+_encodings: WeakKeyDictionary[Pricer, SliceEncodings] = WeakKeyDictionary()
+
+
 def planner_of(
     proposal: Proposal, size_of: Callable[[Part, WeightSlice], int], pricer: Pricer
 ) -> TransferPlanner:
@@ -91,7 +96,7 @@ def planner_of(
 
 def quickest_schedule(proposals: Sequence[Proposal], capacities: Sequence[int], pricer: Pricer) -> Schedule:
     """Each proposal is tried with weights prefetched into fast memory of each of those sizes."""
-    encoded = SliceEncodings(pricer.program)
+    encoded = _encodings.setdefault(pricer, SliceEncodings(pricer.program))
     attempts = (
         (planner, planner.plan(capacity, from_top))
         for planner in (planner_of(each, encoded.size, pricer) for each in proposals)

@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from farm.spec.build import Footprint
 from farm.spec.options import Limits
 from farm.spec.target import Target
+from workers.pipeline.tune.limits import fits
 
 
 class Budget(NamedTuple):
@@ -24,6 +27,17 @@ class Budget(NamedTuple):
                 self.most.fast_scratch_bytes if self.target.has_dedicated_cache else self.most.arena_bytes
             )
         return min((size for size in sizes if size is not None), default=None)
+
+    def within(self, footprint: Footprint) -> "Budget":
+        """With no more SRAM than that build takes."""
+        return self._replace(limits=replace(self.limits, sram=footprint.sram_bytes + self.reserve))
+
+    def admits(self, footprint: Footprint, cycles: int) -> bool:
+        return (
+            fits(footprint, self.reserve, self.limits)
+            and self.is_no_larger(footprint)
+            and self.is_quick_enough(cycles)
+        )
 
     def is_no_larger(self, footprint: Footprint) -> bool:
         most = self.most or footprint

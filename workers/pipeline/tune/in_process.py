@@ -51,7 +51,7 @@ class InProcess:
     @cached_property
     def front(self) -> Front:
         return joined_fronts(
-            {name: search_front(each, self._target.cache_size) for name, each in self.pricers.items()}
+            (name, search_front(each, self._target.cache_size)) for name, each in self.pricers.items()
         )
 
     def search(self) -> Sequence[Point]:

@@ -4,6 +4,7 @@ The work itself is done by `Stages`, which may be this process or a farm.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
@@ -18,12 +19,13 @@ from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Candidate, Score
 from workers.pipeline.tune.checks import Checked, objection
 from workers.pipeline.tune.estimate import loading_cycles
+from workers.pipeline.tune.ladder import ladder, vela_ladder
 from workers.pipeline.tune.latency import timed, too_slow, with_cycle_limit
 from workers.pipeline.tune.limits import fits, no_fit, reserve_bytes, shortfall
 from workers.pipeline.tune.lowering import Lowered
 from workers.pipeline.tune.measured import Bench, are_counted, describe, measured_best, run_finalists
 from workers.pipeline.tune.resident import reserve_of, resident_note, solo_orders
-from workers.pipeline.tune.selection import front_of, ranking, rival_of, why_vela_won
+from workers.pipeline.tune.selection import front_of, ranking, rival_of, why_vela_won, winners
 from workers.pipeline.tune.shortlist import Order, orders, spare_orders, vela_options
 from workers.pipeline.vela.options import has_many_options
 from workers.pipeline.verify.original import NO_SOURCE
@@ -37,6 +39,7 @@ class Berthed(NamedTuple):
 
 
 Entry = VelaOptions | Order | Berthed  # how one candidate is made: by Vela, or from our proposals
+_Outcomes = dict[Entry, Score | Exception]
 
 
 class Stages(Protocol):
@@ -88,13 +91,15 @@ class _Contest:
         self._why_not_ours = (
             "--scheduler vela asks for it" if options.scheduler == "vela" else lowered.refusal
         )
+        self._asked = self._budget  # before Vela's default build bounds it
         self._points: Sequence[Point] = ()
+        self._standing: list[Entry] = []  # the candidates that do not depend on the limit on SRAM
         self._notes = list(lowered.prepared.notes)
 
     def winner(self) -> Build:
-        scores, budget = self._candidates(), self._budget
-        entries = list(scores)
-        ranked = [entries[index] for index in ranking([*scores.values()], budget, self._options.goal)]
+        scores = self._candidates()
+        budget = self._budget
+        ranked = self._ranked(scores)
         if not ranked:
             if fitting := [
                 each.cycles for each in scores.values() if fits(each.footprint, budget.reserve, budget.limits)
@@ -116,7 +121,7 @@ class _Contest:
                 f"Every build that fits failed a check, so all are withheld. {self._objections[0]}"
             )
         offers_int_io = not (self._options.int_io or self._stages.lowered.original)
-        return timed(self._explained(build, [*scores.values()]), self._target, budget.limits, offers_int_io)
+        return timed(self._explained(build, scores), self._target, self._asked.limits, offers_int_io)
 
     def _sound(self, entries: Sequence[Entry], scores: dict[Entry, Score]) -> Iterator[Build]:
         """The different builds that may be handed out, checked as they are asked for."""
@@ -160,55 +165,100 @@ class _Contest:
         return next((builds[file] for file in files if file in builds), None)
 
     def _candidates(self) -> dict[Entry, Score]:
-        ours = self._our_orders()
-        ours += solo_orders(self._points, self._stages.lowered, self._budget, self._options)
-        outcomes: dict[Entry, Score | Exception]
-        stock = self._stages.lowered.stock_options
-        outcomes = dict(zip(stock, self._stages.scores(stock), strict=True))
+        lowered = self._stages.lowered
+        self._search()
+        outcomes: _Outcomes = {}
+        self._add(outcomes, lowered.stock_options)
         default = outcomes[VelaOptions()]
-        footprint = (default if isinstance(default, Score) else self._stages.lowered.build).footprint
-        others: list[Entry] = [*ours]
-        if not self._stages.lowered.original:
-            others[:0] = vela_options(self._budget, footprint, bool(self._why_not_ours))
-        outcomes |= zip(others, self._stages.scores(others), strict=True)
-        for order in ours:
-            if isinstance(failure := outcomes[order], Exception):
-                self._note_failure(failure)
-        if (
-            has_many_options(self._target)
-            and not self._stages.lowered.original
-            and self._vela_leads(outcomes)
-        ):
-            wider = [each for each in vela_options(self._budget, footprint, True) if each not in outcomes]
-            outcomes |= zip(wider, self._stages.scores(wider), strict=True)
-        scores = {entry: outcome for entry, outcome in outcomes.items() if isinstance(outcome, Score)}
-        if isinstance(default, Exception) and (self._stages.lowered.original or not scores):
+        footprint = (default if isinstance(default, Score) else lowered.build).footprint
+        if isinstance(default, Score) and self._is_bounded_by(default):
+            self._budget = self._budget.within(footprint)
+        variants = [] if lowered.original else vela_options(self._budget, footprint, bool(self._why_not_ours))
+        resident = solo_orders(self._points, lowered, self._budget, self._options)
+        if self._points:
+            self._climb(outcomes, [*variants, *resident])
+        self._add(outcomes, [*variants, *self._further_orders()])
+        for entry, outcome in outcomes.items():
+            if isinstance(entry, Order) and isinstance(outcome, Exception):
+                self._note_failure(outcome)
+        if has_many_options(self._target) and not lowered.original and self._vela_leads(outcomes):
+            self._add(outcomes, vela_options(self._budget, footprint, True))
+        scores = _scored(outcomes)
+        if isinstance(default, Exception) and (lowered.original or not scores):
             raise default
         return scores
 
-    def _vela_leads(self, outcomes: dict[Entry, Score | Exception]) -> bool:
-        scores = [each for each in outcomes.values() if isinstance(each, Score)]
+    def _climb(self, outcomes: _Outcomes, beside: Sequence[Entry]) -> None:
+        """Add the ladder to Vela's stock builds. Those `beside` it are made at the same time."""
+        lowered, flash = self._stages.lowered, self._budget.limits.flash
+        stock = [each.footprint for each in _scored(outcomes).values()]
+        velas = partial(vela_ladder, self._target, flash, stock)
+        has_variants = bool(stock) and not lowered.original
+        self._standing = [*outcomes, *ladder(self._points, lowered, self._target, flash, stock)]
+        self._standing += velas(False) if has_variants else []
+        self._add(outcomes, [*self._standing, *beside])
+        leaders = winners(self._standing_scores(_scored(outcomes)), self._budget)
+        if has_variants and any(each.scheduled_by == "vela" for each in leaders):
+            self._standing += velas(True)
+            self._add(outcomes, self._standing)
+
+    def _add(self, outcomes: _Outcomes, entries: Sequence[Entry]) -> None:
+        if new := [each for each in dict.fromkeys(entries) if each not in outcomes]:
+            outcomes |= zip(new, self._stages.scores(new), strict=True)
+
+    def _standing_scores(self, scores: dict[Entry, Score]) -> list[Score]:
+        return [score for entry, score in scores.items() if entry in self._standing]
+
+    def _ranked(self, scores: dict[Entry, Score]) -> list[Entry]:
+        """What Vela made for this very limit comes last, since a larger limit might not find it again."""
+        options = self._options
+        keeps_to_ladder = bool(self._points) and options.goal == "cycles" and not options.resident_weights
+        last = [each for each in scores if isinstance(each, VelaOptions) and each not in self._standing]
+        tiers = [[each for each in scores if each not in last], last] if keeps_to_ladder else [list(scores)]
+        return [
+            tier[index]
+            for tier in tiers
+            for index in ranking([scores[each] for each in tier], self._budget, options.goal)
+        ]
+
+    def _is_bounded_by(self, default: Score) -> bool:
+        """With no limit, the result must fit where Vela's default build did, if that would have served.
+
+        Resident weights are a request to spend SRAM.
+        """
+        budget = self._budget
+        is_open = budget.limits.sram is None and not budget.most and not self._options.resident_weights
+        return is_open and budget.admits(default.footprint, default.cycles)
+
+    def _vela_leads(self, outcomes: _Outcomes) -> bool:
+        scores = [*_scored(outcomes).values()]
         order = ranking(scores, self._budget, self._options.goal)
         return not order or scores[order[0]].scheduled_by == "vela"
 
-    def _our_orders(self) -> list[Order]:
+    def _search(self) -> None:
         if self._why_not_ours:
-            return []
+            return
         points = self._stages.search()
         if isinstance(points, Exception):
             self._note_failure(points)
+        else:
+            self._points = points
+
+    def _further_orders(self) -> list[Order]:
+        """Beyond the ladder: the least arena beside a limited cache, and a device's finalists."""
+        if not self._points:
             return []
-        self._points = points
-        request = points, self._budget, self._options.goal, self._stages.lowered.constant_bytes
-        return [*dict.fromkeys(orders(*request) + (spare_orders(*request) if self._options.measure else []))]
+        request = self._points, self._budget, self._options.goal, self._stages.lowered.constant_bytes
+        found = orders(*request) if self._options.goal == "sram" and self._target.has_dedicated_cache else []
+        return [*dict.fromkeys(found + (spare_orders(*request) if self._options.measure else []))]
 
     def _note_failure(self, error: Exception) -> None:
         """A stage of ours that fails leaves Vela's builds to choose from."""
         self._why_not_ours = f"our scheduler failed: {error}"
 
-    def _explained(self, build: Build, scores: list[Score]) -> Build:
+    def _explained(self, build: Build, by_entry: dict[Entry, Score]) -> Build:
         """The winner, with what became of the others."""
-        score = self._yielded[build.artifact]
+        score, scores = self._yielded[build.artifact], [*by_entry.values()]
         facts = replace(build.facts, against_vela=rival_of(score, scores, self._budget, self._options.goal))
         if facts.scheduled_by == "vela":
             ours = [each for each in scores if each.scheduled_by == "farm"]
@@ -217,10 +267,17 @@ class _Contest:
         if original := self._stages.lowered.original:
             saved = original.image.footprint(self._target).arena_bytes - facts.footprint.arena_bytes
             self._notes += [*original.image.container.remarks(saved), NO_SOURCE.reason]
-        if note := resident_note(build, self._points, self._stages.lowered, self._budget, self._options):
+        if note := resident_note(build, self._points, self._stages.lowered, self._asked, self._options):
             self._notes.append(note)
-        front = front_of(self._points, scores, self._budget, facts.footprint.flash_bytes)
+        rival = None if self._options.measure else facts.against_vela
+        if self._options.goal == "cycles" and rival and rival.fits and rival.cycles < score.cycles:
+            self._notes.append("Vela has a quicker build for this very limit: --scheduler vela gives it.")
+        front = front_of(self._standing_scores(by_entry), scores, self._budget)
         return replace(build, facts=replace(facts, notes=(*facts.notes, *self._notes), front=front))
+
+
+def _scored(outcomes: _Outcomes) -> dict[Entry, Score]:
+    return {entry: outcome for entry, outcome in outcomes.items() if isinstance(outcome, Score)}
 
 
 def build_of(candidate: Candidate, checked: Checked, lowered: Lowered, budget: Budget) -> Build:

@@ -3,41 +3,35 @@
 from collections.abc import Sequence
 
 from farm.spec.build import FrontPoint, Rival
-from farm.spec.options import Goal
-from workers.pipeline.cascade.front import Point
+from farm.spec.options import Goal, Limits
 from workers.pipeline.tune.budget import Budget
 from workers.pipeline.tune.candidates import Score
-from workers.pipeline.tune.limits import fits, shortfall
+from workers.pipeline.tune.limits import shortfall
 
 LEAST_GAIN = 0.02  # a smaller gain in cycles is within the cost model's own uncertainty
 
 
 def ranking(scores: Sequence[Score], budget: Budget, goal: Goal) -> list[int]:
     """The positions of those that fit, best first. All run the same operators on the CPU."""
-    fitting = [
-        index
-        for index, score in enumerate(scores)
-        if fits(score.footprint, budget.reserve, budget.limits)
-        and budget.is_no_larger(score.footprint)
-        and budget.is_quick_enough(score.cycles)
-    ]
+    fitting = [index for index, score in enumerate(scores) if budget.admits(score.footprint, score.cycles)]
 
-    def merit(index: int) -> tuple[int, int, int]:
-        footprint, cycles = scores[index].footprint, scores[index].cycles
-        memory, cache = budget.memory(footprint), footprint.fast_scratch_bytes
-        return (memory, cycles, cache) if goal == "sram" else (cycles, memory, cache)
+    def size(score: Score) -> int:
+        return budget.memory(score.footprint) if goal == "sram" else score.footprint.sram_bytes
 
-    fitting.sort(key=merit)
-    vela = next((index for index in fitting if scores[index].scheduled_by == "vela"), None)
-    if vela is None:
-        return fitting
-    smaller = [index for index in fitting if goal == "sram" and merit(index)[0] < merit(vela)[0]]
-    ahead = [
-        index
-        for index in fitting[: fitting.index(vela)]
-        if index in smaller or is_surely_quicker(scores[index], scores[vela])
-    ]
-    return list(dict.fromkeys([*ahead, vela, *fitting]))
+    velas = [scores[index] for index in fitting if scores[index].scheduled_by == "vela"]
+
+    def merit(index: int) -> tuple[int, ...]:
+        score = scores[index]
+        memory, cache = budget.memory(score.footprint), score.footprint.fast_scratch_bytes
+        # Only builds that fit wherever this one does can set it aside, so a larger limit never loses it.
+        is_doubtful = score.scheduled_by == "farm" and any(
+            size(each) <= size(score) and not is_surely_quicker(score, each) for each in velas
+        )
+        if goal == "sram":
+            return memory, is_doubtful, score.cycles, cache
+        return is_doubtful, score.cycles, memory, cache
+
+    return sorted(fitting, key=merit)
 
 
 def is_surely_quicker(score: Score, other: Score) -> bool:
@@ -73,30 +67,26 @@ def as_rival(score: Score, is_within_limits: bool = True) -> Rival:
     return Rival(score.label, score.cycles, *sizes, is_within_limits, score.printed_cycles)
 
 
-def front_of(
-    points: Sequence[Point], scores: Sequence[Score], budget: Budget, flash_bytes: int
-) -> tuple[FrontPoint, ...]:
-    """Those of our points that nothing of ours beats, and all of Vela's. Constants count as `flash_bytes`."""
-    target = budget.target
-    constants = flash_bytes * target.is_sram(target.const_port)
-    built = [
+def winners(standing: Sequence[Score], budget: Budget) -> list[Score]:
+    """The builds that are the quickest choice when their own SRAM is the limit, from the smallest up."""
+    found: dict[Score, None] = {}
+    for size in sorted({each.footprint.sram_bytes for each in standing}):
+        within = Budget(budget.target, Limits(size, flash=budget.limits.flash), 0)
+        found |= {standing[index]: None for index in ranking(standing, within, "cycles")[:1]}
+    return list(found)
+
+
+def front_of(standing: Sequence[Score], scores: Sequence[Score], budget: Budget) -> tuple[FrontPoint, ...]:
+    """Our winners among `standing`, and for comparison all of Vela's `scores`."""
+    ours = [each for each in winners(standing, budget) if each.scheduled_by == "farm"]
+    velas = {
+        (each.footprint.sram_bytes, each.cycles): each
+        for each in reversed(scores)
+        if each.scheduled_by == "vela"
+    }
+    return tuple(
         FrontPoint(
             each.footprint.sram_bytes, each.footprint.arena_bytes, each.cycles, each.scheduled_by, each.label
         )
-        for each in scores
-    ]
-    ours = [
-        FrontPoint(
-            point.fast_bytes * target.is_sram(target.cache_port) + constants,
-            point.arena_bytes,
-            point.cycles,
-            "farm",
-        )
-        for point in points
-    ] + [point for point in built if point.scheduled_by == "farm"]
-    best: list[FrontPoint] = []
-    for point in sorted(ours, key=lambda each: (each.sram_bytes, each.cycles, each.arena_bytes)):
-        if not any(each.cycles <= point.cycles and each.arena_bytes <= point.arena_bytes for each in best):
-            best.append(point)
-    vela = {(each.sram_bytes, each.cycles): each for each in reversed(built) if each.scheduled_by == "vela"}
-    return (*best, *(vela[key] for key in sorted(vela)))
+        for each in (*ours, *(velas[key] for key in sorted(velas)))
+    )

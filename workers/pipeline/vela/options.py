@@ -48,10 +48,14 @@ class VelaSearch:
         options = [replace(self._without(size, "Grouping"), optimise="Size")]
         return options if "Grouping" in self._features else []
 
+    def smaller(self, size: int | None) -> list[VelaOptions]:
+        """That size and some below it. None is the first build's."""
+        sizes = (round_down(int((self.used if size is None else size) * each), ALIGNMENT) for each in _SHARES)
+        return [*map(self.within, sizes)]
+
     def wider(self, size: int | None) -> list[VelaOptions]:
         """Smaller sizes, and each of Regor's features turned off. None leaves the size as it is."""
-        sizes = (round_down(int((self.used if size is None else size) * each), ALIGNMENT) for each in _SHARES)
-        return [*map(self.within, sizes), *(self._without(size, feature) for feature in self._features)]
+        return [*self.smaller(size), *(self._without(size, feature) for feature in self._features)]
 
     def last_resorts(self, size: int | None, short_of_flash: bool) -> list[VelaOptions]:
         """The options that give up the most speed for memory."""
