@@ -3,11 +3,12 @@
     python -m benchmarks.tuning compare ZOO/models [--target NAME]... [--every-model] [--cache FOLDER]
                                         [--resident-weights]
     python -m benchmarks.tuning survey FOLDER... [--target NAME]...
-    python -m benchmarks.tuning timing MODEL.tflite...
+    python -m benchmarks.tuning timing [MODEL.tflite]...
 
 `compare` takes the models marked as the tuning set in the models.csv beside the folder, or else all of them.
 Vela's figure is the best that any of its options gives. A target is built in, as `alif-e8` or
 `ethos-u85-256+Sram_Only`, or is ACCELERATOR:SYSTEM_CONFIG:MEMORY_MODE of Vela's own configuration.
+With no model, `timing` takes a generated detector of YOLOv8n's size.
 """
 
 import os
@@ -18,11 +19,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
-from benchmarks.commands import FARM, compile_sources, scratch, usage_of
+from benchmarks.commands import FARM, VELA, compile_sources, scratch, usage_of
 from benchmarks.contests import Outcome, Session
+from benchmarks.detector import detector
 from benchmarks.zoo import zoo_models
 from farm.spec.build import Checks
 from farm.spec.errors import ModelError
@@ -146,19 +149,33 @@ def _remarks(checks: Checks) -> Iterator[str]:
 
 
 @main.command()
-@click.argument(
-    "models", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
+@click.argument("models", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def timing(models: Sequence[Path]) -> None:
-    """The whole `farm tune` command, from an empty store. Memory is that of the largest process."""
+    """The whole `farm tune` command from an empty store, beside `vela`. Memory is the largest process's."""
     compile_sources()
-    for model in models:
+    for name, data in [(each.stem, each.read_bytes()) for each in models] or [("detector", detector())]:
         with scratch() as folder:
-            start = time.perf_counter()
-            usage = usage_of([FARM, "tune", str(model.absolute()), "-t", FAMILIES[0]], folder)
-            seconds = time.perf_counter() - start
-            figures = f"{seconds:.1f} s, {usage.ru_maxrss >> 10} MiB" if usage else "failed"
-            click.echo(f"{model.stem}: {figures}")
+            (folder / "model.tflite").write_bytes(data)
+            vela = [VELA, "model.tflite", "--accelerator-config", FAMILIES[0]]
+            build = min(_timed(vela, folder) for _ in range(3))
+            tune = _timed([FARM, "tune", "model.tflite", "-t", FAMILIES[0]], folder)
+        click.echo(
+            f"{name}: {tune.seconds:.1f} s, or {tune.seconds / build.seconds:.1f} of Vela's builds; "
+            f"{tune.cpu_seconds:.1f} s of CPU, or {tune.cpu_seconds / build.cpu_seconds:.1f}; {tune.mib} MiB"
+        )
+
+
+class _Timing(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    mib: int
+
+
+def _timed(command: Sequence[str], folder: Path) -> _Timing:
+    start = time.perf_counter()
+    if not (usage := usage_of(command, folder)):
+        raise click.ClickException(f"{' '.join(command)} failed")
+    return _Timing(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss >> 10)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from workers.npu.commands import ARENA, CACHE
 from workers.npu.rounding import round_up
+from workers.pipeline.cascade.options import SearchOptions
 from workers.pipeline.cascade.plans import Planner
 from workers.pipeline.cascade.pricing import Pricer
 from workers.pipeline.cascade.proposals import Allocated, Proposal, allocate_outline
@@ -75,12 +76,16 @@ def search_front(pricer: Pricer, cache_size: int | None, shares: Sequence[int] =
     tables = [PlanTable(planner, each) for each in saving_thresholds(pricer.program, pricer.system, options)]
     budgets = _budgets(min(table.least_fast_bytes() for table in tables), cache_size, pricer)
     picks = list(_quickest(tables, budgets, np.full((len(tables), len(budgets)), np.inf)))
+    lean: list[_Pick] = []
     if pricer.system.fast_region == CACHE:
         picks += _with_least_arena(tables, budgets[:: -options.least_arena_stride])
     else:
         # A cover that fills the smallest budget in many places leaves the allocator no freedom.
-        picks += _leanest(tables, budgets[0])
+        lean += _leanest(tables, budgets[0])
+        picks += lean
         picks += _unstriped(tables[0], budgets, pricer)
+    if len(pricer.program.nodes) > options.long_program:
+        picks = _far_apart(picks, options) + sorted(lean, key=lambda each: each.cover.cycles)[:1]
 
     def expected_size(part: Part, weights: WeightSlice) -> int:
         # Encoding the weights would take longer than all the rest.
@@ -156,6 +161,19 @@ def _unstriped(table: PlanTable, budgets: Floats, pricer: Pricer) -> Iterator[_P
     ):
         if cover:
             yield _Pick(cover, table.saving_from, int(budget))
+
+
+def _far_apart(picks: list[_Pick], options: SearchOptions) -> list[_Pick]:
+    """The smallest, and those that are much quicker or need less of a separate arena than any smaller one."""
+    kept: list[_Pick] = []
+    for pick in sorted(picks, key=lambda each: (each.cover.fast_bytes, each.cover.cycles)):
+        if not any(
+            each.cover.cycles <= pick.cover.cycles * options.long_program_gain
+            and each.cover.slow_bytes <= pick.cover.slow_bytes
+            for each in kept
+        ):
+            kept.append(pick)
+    return kept
 
 
 def _allocations(pick: _Pick, smallest: bool, pricer: Pricer) -> Iterator[Allocated]:

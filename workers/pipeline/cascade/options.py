@@ -121,6 +121,10 @@ class SearchOptions(Struct, frozen=True):
     most_budgets: int = 20
     fewest_budgets: int = 4
     node_visits: int = 60_000  # budgets times nodes, so that programs of over 3,000 nodes get fewer
+    # With more nodes than this, each cover takes seconds to spell out. It must then gain that factor in
+    # cycles over the smaller ones, and the sizes of Vela's builds get no search of their own.
+    long_program: int = 20_000
+    long_program_gain: float = 1.005
     # Above 1, budgets lie closer together near the smallest, where a few bytes change the most.
     budget_crowding: float = 1.7
     # The largest budget holds the weights this many times over, for the gaps between their copies.

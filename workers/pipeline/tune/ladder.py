@@ -26,7 +26,8 @@ def ladder(
     free = Budget(target, Limits(flash=flash), 0)
     found = orders(points, free, "sram", lowered.constant_bytes)
     found += (Order((each.proposal,), (each.fast_bytes,)) for each in _rungs(points, free))
-    for footprint in stock:
+    is_long = min(each.kernels for each in points) > DEFAULT_SEARCH.long_program
+    for footprint in () if is_long else stock:
         within = Budget(target, Limits(footprint.sram_bytes, flash=flash), 0)
         if lowered.original:
             within = free._replace(most=footprint)
