@@ -15,6 +15,7 @@ from workers.pipeline.legalize.rewriting import Rewriter
 from workers.pipeline.repair.culprits import Excerpt, isolate
 from workers.pipeline.repair.judge import CheckedFile, Judge
 from workers.pipeline.repair.remedies import Change, Remedy, remedies
+from workers.pipeline.repair.ties import tie_probes
 from workers.pipeline.vela.regor import RegorError
 from workers.pipeline.vela.trial import Trial
 
@@ -44,6 +45,7 @@ class RepairSearch:
 
     def until_right(self, trial: Trial) -> tuple[Trial, CheckedFile | None]:
         """`trial` is the compile of the draft as it stands. A build with no NPU work has nothing to check."""
+        trial = self._without_wrong_ties(trial)
         while trial.uses_npu:
             hint = None
             try:
@@ -62,6 +64,17 @@ class RepairSearch:
                     raise ModelError(f"The build fails its checks, so it is withheld. {fault}")
             trial = self.until_compiled()
         return trial, None
+
+    def _without_wrong_ties(self, trial: Trial) -> Trial:
+        on_npu = (
+            each for each in trial.live if each not in trial.refused and each not in self._draft.sources
+        )
+        wrong = [operator for operator, probe in tie_probes(on_npu) if self._judge.is_faulty(probe)]
+        for operator in wrong:
+            cause = f"Vela rounds the operands of this {operator.label} unlike the reference"
+            self._apply([Change(operator, None)], cause)
+            self.cures.append(Cure(Change(operator, None), cause))
+        return self.until_compiled() if wrong else trial
 
     def _cure_refusal(self, error: RegorError) -> None:
         if self._pin_shapes():
