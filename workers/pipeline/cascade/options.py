@@ -137,6 +137,8 @@ class SearchOptions(Struct, frozen=True):
     # adds to the result.
     effort: Effort = Effort(moves=500, turns=3, steps=30_000)
     effort_for_smallest: Effort = Effort(moves=2000, turns=5, steps=200_000)
+    # No plan is turned for an overflow of this share of the fast memory, which alignment alone can cause.
+    harmless_overflow: float = 0.0005
     # The neighbours that an average move may look at. Where many buffers live at once, fewer moves are made.
     looks_per_move: int = 400
     # A copy starts at most this many steps before its use, which bounds the time to find memory for it.

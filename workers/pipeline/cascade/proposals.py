@@ -34,10 +34,11 @@ def allocate_outline(outline: Outline, goals: Mapping[int, int], effort: Effort,
     A plan that overwrites its input can run either way, which leaves its output in different places.
     """
     best = _allocated(outline, goals, effort.moves, pricer)
+    fast = pricer.system.fast_region
     tried: set[int] = set()
     for _ in range(min(effort.turns, effort.steps // len(best.sequence.steps))):
         untried = {start: step for start, step in best.sequence.overwrites.items() if start not in tried}
-        if not untried or not best.overflow:
+        if not untried or best.overflow <= pricer.options.harmless_overflow * best.memory.sizes[fast]:
             break
         start = min(untried, key=lambda each: abs(untried[each] - best.crowded_step))
         tried.add(start)
