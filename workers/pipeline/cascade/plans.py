@@ -64,7 +64,11 @@ class Planner:
                 (config, list(self._useful_extensions(stop, config, stop - 1 - last.gathers)))
                 for config in self._options.stripe_configs
                 if isinstance(last, Part)
-                and (not config.tapers if last.gathers else last.quantum <= config.rows < last.rows)
+                and (
+                    not config.tapers
+                    if last.gathers
+                    else last.quantum <= config.rows * last.grain < last.rows
+                )
                 and self._whole_bytes[stop - 1 - last.gathers] > self._negligible
             ]
         return self._groups[stop]

@@ -164,10 +164,9 @@ class Pricer:
         return [saved > threshold * copying for threshold in self.options.hold_thresholds]
 
     def _price(self, part: Part, layer: Workload, sites: Sites) -> Prices:
-        heights = [
-            *range(1, min(part.rows, self.options.tallest_stripe + 1) if part.can_stripe else 1),
-            part.rows,
-        ]
+        grains = range(0, self.options.tallest_stripe * part.grain + 1, part.grain) if part.can_stripe else ()
+        stripes = {each + rest for each in grains for rest in (0, part.rows % part.grain)}
+        heights = [*sorted(each for each in stripes if 0 < each < part.rows), part.rows]
         sources = (False, True) if self.can_buffer(part) else (False,)
         portions = [Portion(rows, layer.depth, buffered) for rows in heights for buffered in sources]
         portions += [Portion(part.rows, depth, True) for depth in self.slice_depths(part)]

@@ -38,7 +38,7 @@ RollingBuffer = Ring | Slots
 def rolling_buffer(accesses: Accesses, buffer: Buffer, compact: bool) -> RollingBuffer:
     """The tensor as a ring of rows or as slots, whichever is smaller.
 
-    A single slot always wins: it is empty between its uses, so other buffers can share its bytes.
+    A single slot may be twice as large: it is empty between its uses, so other buffers can share its bytes.
     """
     _, starts, ends = accesses
     order = starts.argsort()
@@ -51,10 +51,13 @@ def rolling_buffer(accesses: Accesses, buffer: Buffer, compact: bool) -> Rolling
     if compact:
         piece_bytes = buffer.compacted(piece_bytes)
     slots = Slots(count * round_up(piece_bytes, ALIGNMENT), count, cuts, pieces, compact)
-    if buffer.grid is None or not buffer.may_wrap or count == 1 < len(cuts):
+    if buffer.grid is None or not buffer.may_wrap:
         return slots
     ring_bytes = _widest(starts, ends)
-    return slots if slots.size <= ring_bytes else Ring(ring_bytes, ring_bytes // buffer.grid.pitch())
+    allowance = 2 if count == 1 < len(cuts) else 1
+    return (
+        slots if slots.size <= ring_bytes * allowance else Ring(ring_bytes, ring_bytes // buffer.grid.pitch())
+    )
 
 
 def reached(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:

@@ -54,7 +54,7 @@ class Interleaving:
     def __init__(self, program: Program, config: StripeConfig, bottom_up: bool = False) -> None:
         self._program, self._config, self._bottom_up = program, config, bottom_up
         self._touches: dict[int, list[_Touch]] = {}
-        self._last_rows = self._instalments = 0
+        self._last_rows, self._instalments = 0.0, 0
         self.steps: Integers = np.empty(0, np.int64)  # of every stripe, in the order that they were added
         self.stripes: list[Stripes] = []  # from the last Part to the first
 
@@ -65,7 +65,7 @@ class Interleaving:
             touched = [box.with_rows(-box.rows.stop[::-1], -box.rows.start[::-1]) for box in touched]
         count = len(touched[0].rows.start)
         if not self.stripes:
-            self._last_rows, self._instalments = part.rows, part.gathers
+            self._last_rows, self._instalments = part.rows / part.grain, part.gathers
         keeps_order = len(self.stripes) <= self._instalments
         due = np.zeros(count, np.int64) if keeps_order else self._due(part, touched)
 
@@ -97,31 +97,42 @@ class Interleaving:
 
     def _tallest(self, part: Part) -> int:
         """The most quanta in a stripe of that Part."""
-        rows = self._config.rows
+        rows = self._config.rows * part.grain
         if self._config.tapers:
-            rows = min(rows, round(rows * self._last_rows / part.rows))
+            rows = min(rows, round(rows * self._last_rows * part.grain / part.rows))
         return max(1, rows // part.quantum)
 
     def _due(self, part: Part, touched: list[Box]) -> Integers:
         """For each quantum, the first step that reads what it writes, or writes what it reads or writes."""
         count = len(touched[0].rows.start)
-        due, passed = np.full(count, _NEVER), np.full(count, _NEVER)
+        due = np.full(count, _NEVER)
         for use, boxes in zip(part.uses, touched, strict=True):
             for touch in self._touches.get(use.tensor, ()):
                 if use.writes or touch.writes:
                     first, meets = self._first_meeting(boxes, touch.boxes)
-                    steps = self.steps[touch.places].take(first, mode="clip")
-                    np.minimum(due, steps, out=due, where=meets)
-                    if count == 1 < len(touch.boxes.rows.start):
-                        np.minimum(passed, steps, out=passed)
+                    np.minimum(due, self.steps[touch.places].take(first, mode="clip"), out=due, where=meets)
         due = np.minimum.accumulate(due[::-1])[::-1]
         needed = int(due.searchsorted(_NEVER))
         if needed:
             due[needed:] = due[needed - 1]
             return due
-        if passed[0] < _NEVER:
-            return passed  # a border that nothing here reads is written when the stripes get to it
-        # Nothing in the group waits for this Part, so it keeps up with the last one.
+        return self._unawaited(part, touched)
+
+    def _unawaited(self, part: Part, touched: list[Box]) -> Integers:
+        """The steps of a Part that nothing in the group waits for, such as a border or a piece of a whole.
+
+        It takes its turn among those that have other rows of its tensors, or else keeps up with the last.
+        """
+        count, before, after = len(touched[0].rows.start), [], []
+        for use, boxes in zip(part.uses, touched, strict=True):
+            for touch in self._touches.get(use.tensor, ()):
+                steps, rows = self.steps[touch.places], touch.boxes.rows
+                if len(steps) > 1 and boxes.rows.stop[-1] <= rows.start[0]:
+                    before.append(steps[0])
+                elif len(steps) > 1 and rows.stop[-1] <= boxes.rows.start[0]:
+                    after.append(steps[-1] + 1)
+        if before or after:
+            return np.full(count, min([*before, max(after, default=_NEVER)]))
         pace = self.steps[self.stripes[0].places]
         return pace[np.arange(count) * len(pace) // count]
 

@@ -69,6 +69,7 @@ class Part:
     source: int  # the operator of the source model, as a position in the placements
     scales_apart: bool = False  # other Parts have the same weights with other scales
     followers: tuple[Follower, ...] = ()
+    grain: int = 1  # the rows that count as one in a stripe's height, where each row is only a pixel
     gathers: int = 0  # how many Parts just before it make up, in instalments, the sum that it scales
     _cuts: dict[Box, list[Kernel]] = field(default_factory=dict, init=False, repr=False)
 
@@ -125,7 +126,7 @@ class Part:
         unprecedented = kernel.runs_whole or self.followers or not runs_in_address_order(kernel.ofm)
         if changes_scale or only_padding or splits_a_row or unprecedented:
             return self.rows
-        return min(self.rows, 2 if window.upscale else 1)
+        return min(self.rows, 2 if window.upscale else self.grain)
 
     @property
     def can_stripe(self) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from workers.npu.rounding import round_up
-from workers.pipeline.ir.buffers import Buffer
+from workers.pipeline.ir.buffers import ALIGNMENT, Buffer
 from workers.pipeline.ir.in_place import same_addresses
 from workers.pipeline.ir.parts import Part
 from workers.pipeline.ir.program import Program
@@ -16,13 +16,15 @@ def trimmed(program: Program) -> Program:
         for use in node.uses:
             ends[use.tensor] = max(ends[use.tensor], use.end)
 
-    def trim(buffer: Buffer, end: int) -> Buffer:
-        if not (buffer.grid and end):
+    def trim(buffer: Buffer, end: int, pinned: bool) -> Buffer:
+        if pinned or not end:
             return buffer
+        if not buffer.grid:
+            return buffer._replace(size=int(round_up(end, ALIGNMENT)))
         size = int(round_up(end, buffer.row_bytes))
         return buffer._replace(size=size, grid=buffer.grid._replace(height=size // buffer.row_bytes))
 
-    return replace(program, tensors=list(map(trim, program.tensors, ends)))
+    return replace(program, tensors=list(map(trim, program.tensors, ends, program.pinned)))
 
 
 def with_scratch_apart(program: Program) -> Program:

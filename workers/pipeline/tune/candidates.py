@@ -81,11 +81,12 @@ def farm_candidate(lowered: Lowered, front: Front, order: Order, pricer: Pricer,
     estimate = estimate_image(image, contexts, lowered.prepared, target)
     score = Score("farm", "", image.footprint(target), estimate.cycles, estimate.cycles_range)
     rewrite = front.rewrite_of(order.proposals[0])
-    absent = lowered.transposing if rewrite else ()
+    absent = lowered.joined + (lowered.transposing if rewrite else ())
+    unmatched = set(absent)
     lowered_kernels = len(lowered.build.image.kernels)  # a rewrite's further Parts have higher numbers
     origins = tuple(
         None
-        if each.number in absent or each.number >= lowered_kernels
+        if each.number in unmatched or each.number >= lowered_kernels
         else Origin(each.number, each.box.rows.start, each.box.channels.start)
         for each in kernels
     )

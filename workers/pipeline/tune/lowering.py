@@ -17,6 +17,7 @@ from workers.pipeline.channels.narrow import narrowed
 from workers.pipeline.formats.images import is_compiled
 from workers.pipeline.ir.folds import UPRIGHT, folded, gains_upright
 from workers.pipeline.ir.in_place import merged_in_place
+from workers.pipeline.ir.joins import joined, runs_to_join
 from workers.pipeline.ir.lift import lift
 from workers.pipeline.ir.lift_commands import CannotLiftError
 from workers.pipeline.ir.order import reordered
@@ -39,6 +40,7 @@ class Lowered(Struct, frozen=True):
     original: Original | None = None  # where the input is itself compiled
     rewrites: tuple[str, ...] = ("",)  # the forms of its Program that compete; the first is Vela's
     transposing: tuple[int, ...] = ()  # the kernels that the others replace
+    joined: tuple[int, ...] = ()  # the kernels that every form runs as a few tall ones
     is_narrowed: bool = False  # `build` lacks the channels that nothing needs. `prepared` always has them
 
     @property
@@ -103,7 +105,10 @@ def _lowered(prepared: Prepared, build: VelaBuild, target: Target) -> Lowered:
     parts = (part for rewrite in rewrites for part in _rewritten(program, rewrite).parts())
     layers = dict.fromkeys(signature_of(part.kernels, system) for part in parts)
     transposing = tuple(part.number for each in transposes for part in each.parts)
-    return Lowered(prepared, build, tuple(layers), None, rewrites=rewrites, transposing=transposing)
+    pieces = tuple(part.number for run in runs_to_join(program) for part in run)
+    return Lowered(
+        prepared, build, tuple(layers), None, rewrites=rewrites, transposing=transposing, joined=pieces
+    )
 
 
 def program_of(lowered: Lowered, system: System, keep_input: bool, rewrite: str = "") -> Program:
@@ -132,7 +137,7 @@ def _rewritten(program: Program, rewrite: str) -> Program:
         program = in_instalments(rewritten(program, STRIDED), first_number=len(program.parts()))
     elif rewrite:
         program = rewritten(program, rewrite)
-    return folded(with_scratch_apart(trimmed(program)), upright=rewrite == UPRIGHT)
+    return folded(with_scratch_apart(trimmed(joined(program))), upright=rewrite == UPRIGHT)
 
 
 def _lifted(build: VelaBuild, keep_input: bool = False) -> Program:
