@@ -83,7 +83,7 @@ class Planner:
             if extension.buffer_bytes >= whole_bytes * self._options.useful_buffer_share:
                 return
             yield extension
-            if self._is_cheap_cut(extension.start, stop):
+            if extension.start <= tail and self._is_cheap_cut(extension.start, stop):
                 return
 
     def _is_cheap_cut(self, position: int, stop: int) -> bool:
