@@ -21,6 +21,13 @@ class TensorSpec(NamedTuple):
     scale: float = 0.0  # 0 when the tensor is not quantised
     zero_point: int = 0
 
+    def in_floats(self, dtype: np.dtype[Any]) -> "TensorSpec":
+        """Floats with the range of these integers. A float's range is that of int8 under its scale."""
+        limits = np.iinfo(self.dtype)
+        stretch = (limits.max - limits.min) / 255
+        zero_point = round((self.zero_point - limits.min) / stretch) - 128
+        return TensorSpec(self.shape, dtype, self.scale * stretch, zero_point)
+
     @classmethod
     def of(cls, tensor: Tensor) -> "TensorSpec":
         if tensor.dtype == "resource":

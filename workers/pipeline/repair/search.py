@@ -14,8 +14,8 @@ from workers.pipeline.legalize.constant_folding import Folding
 from workers.pipeline.legalize.rewriting import Rewriter
 from workers.pipeline.repair.culprits import Excerpt, isolate
 from workers.pipeline.repair.judge import CheckedFile, Judge
+from workers.pipeline.repair.probes import is_unsigned_transpose, tie_probe
 from workers.pipeline.repair.remedies import Change, Remedy, remedies
-from workers.pipeline.repair.ties import tie_probes
 from workers.pipeline.vela.regor import RegorError
 from workers.pipeline.vela.trial import Trial
 
@@ -45,7 +45,7 @@ class RepairSearch:
 
     def until_right(self, trial: Trial) -> tuple[Trial, CheckedFile | None]:
         """`trial` is the compile of the draft as it stands. A build with no NPU work has nothing to check."""
-        trial = self._without_wrong_ties(trial)
+        trial = self._without_rare_faults(trial)
         while trial.uses_npu:
             hint = None
             try:
@@ -65,16 +65,22 @@ class RepairSearch:
             trial = self.until_compiled()
         return trial, None
 
-    def _without_wrong_ties(self, trial: Trial) -> Trial:
-        on_npu = (
+    def _without_rare_faults(self, trial: Trial) -> Trial:
+        """Tries on their own the operators whose faults the model's own values may hide."""
+        model, cured = self._draft.model, len(self.cures)
+        on_npu = {
             each for each in trial.live if each not in trial.refused and each not in self._draft.sources
-        )
-        wrong = [operator for operator, probe in tie_probes(on_npu) if self._judge.is_faulty(probe)]
-        for operator in wrong:
-            cause = f"Vela rounds the operands of this {operator.label} unlike the reference"
-            self._apply([Change(operator, None)], cause)
-            self.cures.append(Cure(Change(operator, None), cause))
-        return self.until_compiled() if wrong else trial
+        }
+        for graph in model.subgraphs:
+            for operator in filter(on_npu.__contains__, graph.operators):
+                alone = Excerpt(model, graph, [operator])
+                if is_unsigned_transpose(operator) and self._judge.is_faulty(alone.as_model()):
+                    self._cure(alone, f"Vela miscompiles {_named(alone)}")
+                elif (probe := tie_probe(operator)) and self._judge.is_faulty(probe):
+                    cure = Cure(Change(operator, None), f"Vela rounds {_named(alone)} unlike the reference")
+                    self._apply([cure.change], cure.cause)
+                    self.cures.append(cure)
+        return self.until_compiled() if len(self.cures) > cured else trial
 
     def _cure_refusal(self, error: RegorError) -> None:
         if self._pin_shapes():

@@ -139,5 +139,5 @@ def _input_spec(tensor: Tensor, graph: Subgraph) -> TensorSpec:
     spec = TensorSpec.of(tensor)
     for operator in graph.operators:
         if tensor.is_float and operator.kind == "QUANTIZE" and operator.inputs[0] is tensor:
-            return TensorSpec.of(operator.outputs[0])._replace(dtype=spec.dtype)
+            return TensorSpec.of(operator.outputs[0]).in_floats(spec.dtype)
     return spec
