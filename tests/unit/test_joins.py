@@ -1,4 +1,4 @@
-"""Runs of small pools that are joined, and Parts that nothing in their cascade waits for."""
+"""Runs of small pools that are joined, and tensors that are written in pieces."""
 
 import numpy as np
 import pytest
@@ -23,3 +23,13 @@ def test_a_padded_tensor_rolls_whether_or_not_its_last_border_is_read(size):
     wide = net.conv(net.input((1, size, size, 1)), 32)
     pooled = net.max_pool(net.pad(wide, [(0, 0), (1, 1), (1, 1), (0, 0)]), 3, 2)
     assert Tuner(net.build(net.conv(pooled, 2))).best("sram").score.footprint.arena_bytes < wide.size / 3
+
+
+def test_a_concatenation_of_rows_is_present_only_as_far_as_it_is_written():
+    net = ModelBuilder()
+    bands = [net.conv(net.input((1, rows, 8, 4)), 32) for rows in (4, 12)]
+    program = Tuner(net.build(net.conv(net.concat(bands, 1), 4))).pricer.program
+    (presence,) = (each for each in program.presences.values() if len(each.births) > 1)
+    (first, share), (second, _) = presence.births
+    assert share in (0.25, 0.75)
+    assert [presence.absent(first, stop) for stop in (first, second, second + 1)] == [1, 1 - share, 0]

@@ -62,12 +62,12 @@ class DemandModel:
         self._storage = whole_storage(self._program, self._system, saving_from)
         self._slow = [each.region != self._system.fast_region for each in self._storage]
         # By memory, fast then slow: the bytes that are born before each position, and that die before it.
-        first, last = (np.array(each) for each in self._program.lifetimes)
-        sizes = np.array([each.size for each in self._storage]) * (first <= last)
-        count = len(self._program.nodes) + 2
-        by_memory = [sizes * (np.array(self._slow) == slow) for slow in (False, True)]
-        self._born = [np.bincount(first + 1, each, count).cumsum().tolist() for each in by_memory]
-        self._dead = [np.bincount(last + 1, each, count).cumsum().tolist() for each in by_memory]
+        changes = np.zeros((2, 2, len(self._program.nodes) + 2))
+        for tensor, presence in self._program.presences.items():
+            for kind, events in enumerate(presence):
+                for position, share in events:
+                    changes[kind, int(self._slow[tensor]), position + 1] += share * self._storage[tensor].size
+        self._born, self._dead = changes.cumsum(axis=2).round().tolist()
         self._striped_costs: dict[tuple[object, ...], list[float]] = {}
         # What the constants' port could have moved while a DMA starts.
         self._start_bytes = (
@@ -123,7 +123,9 @@ class DemandModel:
             fast, slow = self._live(start, stop)
             memory = [fast - rolled_bytes[0] + extension.buffer_bytes, slow - rolled_bytes[1]]
             if extension.overwrite:
-                memory[self._slow[extension.overwrite.source]] -= self._overlap(extension.overwrite)
+                memory[self._slow[extension.overwrite.source]] -= self._overlap(
+                    extension.overwrite, start, stop
+                )
             reloading = self._table_reloads(tables, extension)
             previous = -1.0
             for hold in range(len(self._options.hold_thresholds)):
@@ -171,7 +173,7 @@ class DemandModel:
                 )
         return self._striped_costs[key]
 
-    def _overlap(self, overwrite: Overwrite) -> int:
+    def _overlap(self, overwrite: Overwrite, start: int, stop: int) -> float:
         """The bytes that are saved when the output starts only just far enough below the input."""
         source, target = self._storage[overwrite.source], self._storage[overwrite.target]
         if source.region != target.region:
@@ -180,7 +182,11 @@ class DemandModel:
         consumed = buffers[overwrite.source].compacted(consumed) if source.compact else consumed
         produced = buffers[overwrite.target].compacted(produced) if target.compact else produced
         lead = int((produced - consumed).max(initial=0))
-        return source.size + target.size - max(lead + source.size, target.size)
+        saved = source.size + target.size - max(lead + source.size, target.size)
+        # Rows that are not there have been left out already.
+        presences, pair = self._program.presences, (overwrite.source, overwrite.target)
+        absent = sum(presences[each].absent(start, stop) * self._storage[each].size for each in pair)
+        return max(saved - round(absent), 0)
 
     def _table_reloads(self, tables: dict[Span | None, int], extension: Extension) -> float:
         """The cycles to load tables again for every stripe, if the NPU cannot keep them. Adds to `tables`."""

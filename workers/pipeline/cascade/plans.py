@@ -91,6 +91,10 @@ class Planner:
 
         With a dedicated cache, what crosses the cut might have to leave it.
         """
+        # Of a concatenation, only the piece that the group writes need be there at its end.
+        output = self._program.nodes[stop - 1].uses[-1:]
+        if any(2 * (use.end - use.start) < self._program.tensors[use.tensor].size for use in output):
+            return False
         return not self._has_cache and all(
             each[position] <= max(each[stop] * self._options.cheap_cut_share, self._negligible)
             for each in self._crossing

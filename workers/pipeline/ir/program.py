@@ -12,6 +12,7 @@ from workers.npu.accelerators import Accelerator
 from workers.pipeline.ir.box import Box, Integers
 from workers.pipeline.ir.buffers import Buffer
 from workers.pipeline.ir.parts import Barrier, Node, Part, Use
+from workers.pipeline.ir.pieces import Presence, presences_of
 
 
 class Alias(NamedTuple):
@@ -38,6 +39,10 @@ class Program:
             for use in node.uses:
                 first[use.tensor], last[use.tensor] = min(first[use.tensor], position), position
         return first, last
+
+    @cached_property
+    def presences(self) -> dict[int, Presence]:
+        return presences_of(self.nodes, self.tensors)
 
     @cached_property
     def pinned(self) -> list[bool]:
