@@ -84,7 +84,7 @@ def search_front(pricer: Pricer, cache_size: int | None, shares: Sequence[int] =
         lean += _leanest(tables, budgets[0])
         picks += lean
         picks += _unstriped(tables[0], budgets, pricer)
-    if len(pricer.program.nodes) > options.long_program:
+    if _is_long(pricer):
         picks = _far_apart(picks, options) + sorted(lean, key=lambda each: each.cover.cycles)[:1]
 
     def expected_size(part: Part, weights: WeightSlice) -> int:
@@ -163,6 +163,10 @@ def _unstriped(table: PlanTable, budgets: Floats, pricer: Pricer) -> Iterator[_P
             yield _Pick(cover, table.saving_from, int(budget))
 
 
+def _is_long(pricer: Pricer) -> bool:
+    return len(pricer.program.nodes) > pricer.options.long_program
+
+
 def _far_apart(picks: list[_Pick], options: SearchOptions) -> list[_Pick]:
     """The smallest, and those that are much quicker or need less of a separate arena than any smaller one."""
     kept: list[_Pick] = []
@@ -183,7 +187,7 @@ def _allocations(pick: _Pick, smallest: bool, pricer: Pricer) -> Iterator[Alloca
     effort = pricer.options.effort_for_smallest if smallest else pricer.options.effort
     reserving = allocate_outline(Outline(cover.plans, pick.saving_from), goals, effort, pricer)
     yield reserving
-    if smallest and reserving.sequence.reservations:
+    if smallest and reserving.sequence.reservations and not _is_long(pricer):
         bare = allocate_outline(
             Outline(cover.plans, pick.saving_from, reserves_weights=False), goals, effort, pricer
         )

@@ -122,7 +122,7 @@ class SearchOptions(Struct, frozen=True):
     fewest_budgets: int = 4
     node_visits: int = 60_000  # budgets times nodes, so that programs of over 3,000 nodes get fewer
     # With more nodes than this, each cover takes seconds to spell out. It must then gain that factor in
-    # cycles over the smaller ones, and the sizes of Vela's builds get no search of their own.
+    # cycles over the smaller ones, and is allocated once. Vela's sizes get no search of their own.
     long_program: int = 20_000
     long_program_gain: float = 1.005
     # Above 1, budgets lie closer together near the smallest, where a few bytes change the most.
