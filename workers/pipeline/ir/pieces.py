@@ -7,6 +7,8 @@ from workers.npu.rounding import ceil_divide
 from workers.pipeline.ir.buffers import Buffer
 from workers.pipeline.ir.parts import Node, Use
 
+_NEARLY_ALL = 0.8  # what is left over is a border, whose bytes the allocator can seldom put to use
+
 
 class Presence(NamedTuple):
     """The positions at which a tensor grows and shrinks, each with the share of it that comes or goes."""
@@ -40,7 +42,10 @@ def _growth(uses: list[tuple[int, Use]], buffer: Buffer) -> Iterator[tuple[int, 
     pitch = buffer.row_bytes
     rows = [(position, use.start // pitch, int(ceil_divide(use.end, pitch))) for position, use in uses]
     total = max(stop for _, _, stop in rows) - min(start for _, start, _ in rows)
-    _, low, _ = rows[0]
+    first, low, high = rows[0]
+    if high - low > _NEARLY_ALL * total:
+        yield first, 1.0
+        return
     high = low
     for position, start, stop in rows:
         if grown := max(high, stop) - min(low, start) - (high - low):
