@@ -18,6 +18,7 @@ from tests.support.firmware import STRICT, refusal, run
 from tests.support.sweeps import HOSTILE_NAMES, program, small_model, write_manifest
 from workers.pipeline.execute.reference import Reference
 from workers.pipeline.export.interface import describe
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.read import read_model
 
 # Stands in for TensorFlow Lite Micro: it saves the input that it is given, and answers with a file's bytes.
@@ -118,7 +119,8 @@ def test_the_arena_holds_what_the_runtime_places_beside_the_cache():
         del offsets[model.main.inputs[0]]
 
     file = stock("resnet", "nxp-imx93")
-    extra = describe(edited(file, unplan_input), False).runtime_bytes - describe(file, False).runtime_bytes
+    unplanned, planned = (describe(read_image(each), False) for each in (edited(file, unplan_input), file))
+    extra = unplanned.runtime_bytes - planned.runtime_bytes
     assert extra == read_model(file).main.inputs[0].nbytes
 
 

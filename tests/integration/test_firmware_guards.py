@@ -169,7 +169,7 @@ def test_the_self_test_allows_a_doubtful_kernel_its_rounding_and_no_more(export,
     )
     run(program("gcc"), "-std=c99", *STRICT, "main.c", "net_model.c", "-o", "firmware")
     options = BuildOptions(vela=VelaOptions(ignore_ops=("MEAN",)))
-    [right] = make_self_test(build(source, builtin_target("himax-we2"), options).artifact).outputs
+    [right] = make_self_test(read_image(build(source, builtin_target("himax-we2"), options).artifact)).outputs
     inwards = np.where(right > 0, -1, 1).astype(dtype)
     counts = [int(run("./firmware", stdin=(right + steps * inwards).tobytes())) for steps in (0, 2, 3)]
     assert counts == [0, 0, right.size]

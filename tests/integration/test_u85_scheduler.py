@@ -17,6 +17,7 @@ from workers.npu.commands import INTERNAL, Dma, Storage, chains
 from workers.npu.emit.u85 import kernel_values
 from workers.pipeline.formats.images import read_image
 from workers.pipeline.graph.model import Operator
+from workers.pipeline.legalize import rules
 from workers.pipeline.legalize.prepare import compile_prepared
 from workers.pipeline.tune.candidates import vela_candidate
 
@@ -73,7 +74,8 @@ WHOLE = {
 
 
 @pytest.mark.parametrize("name", WHOLE)
-def test_what_runs_whole_does_not_stop_its_neighbours(name):
+def test_what_runs_whole_does_not_stop_its_neighbours(name, monkeypatch):
+    monkeypatch.setattr(rules, "RULES", ())  # which would find a quicker form of a long stride
     net = ModelBuilder(0)
 
     def bottleneck(x):

@@ -183,7 +183,7 @@ def test_state_and_control_flow_run_as_in_litert(make):
     samples = seeded_samples([*map(TensorSpec.of, read_model(source).main.inputs)])
     file = build(source, builtin_target("ethos-u85-256"), BuildOptions()).artifact
     device = Device(read_image(file))
-    assert device.program.kernels
+    assert device.image.kernels
     np.testing.assert_array_equal([device.invoke(sample) for sample in samples], run_model(source, samples))
     assert verify(file, source).passed
 

@@ -5,11 +5,14 @@ import pytest
 from tests.support.miscompiled import FAULTS
 from tests.support.rewrites import FAMILIES, assert_exact_on_npu, built, rules_used
 from tests.support.zoo import SHARED
+from workers.pipeline.legalize import rules
 from workers.pipeline.legalize.rules import REPAIR_RULES
 
 
 @pytest.mark.parametrize("case", FAULTS)
-def test_the_kind_is_right_and_stays_on_the_npu(case):
+def test_the_kind_is_right_and_stays_on_the_npu(case, monkeypatch):
+    # That rule also takes a batch of small images, and would leave the one for larger ones untried.
+    monkeypatch.setattr(rules, "RULES", [each for each in rules.RULES if each.name != "bilinear-as-sums"])
     used = set()
     for seed in range(0, 9, 2):  # each family, and each type
         net, output = case(seed)

@@ -10,6 +10,7 @@ from tests.support.zoo import ZOO, needs_zoo
 from workers.pipeline.execute.reference import Reference
 from workers.pipeline.execute.samples import TensorSpec, random_sample
 from workers.pipeline.export.self_test import SAME_ON_INTEGERS, make_self_test
+from workers.pipeline.formats.images import read_image
 from workers.pipeline.formats.tflite.read import read_model
 from workers.pipeline.graph.model import ABSENT, Quantization
 
@@ -45,7 +46,7 @@ def test_fully_connected_on_the_cpu_is_expected_exactly_as_the_runtime_rounds_it
     unlike_litert = 0
     for seed in range(6):
         source = dense_layers(seed, dtype)
-        test = make_self_test(source)
+        test = make_self_test(read_image(source))
         assert test.tolerances == [0]
         np.testing.assert_array_equal(test.outputs, on_micro(source, test.inputs))
         unlike_litert += not np.array_equal(test.outputs, Reference(source).invoke(test.inputs))
@@ -76,7 +77,7 @@ def test_the_kernels_that_get_no_tolerance_equal_the_runtimes(dtype, cannot_comp
 @pytest.mark.parametrize("name", ["mlonmcu_rnnoise", "tflm_keyword_svdf", "tflm_mnist_lstm"])
 def test_a_recurrent_model_on_the_cpu_is_expected_exactly(name):
     source = (ZOO / f"{name}.tflite").read_bytes()
-    test = make_self_test(source)
+    test = make_self_test(read_image(source))
     assert not any(test.tolerances)
     np.testing.assert_equal(test.outputs, on_micro(source, test.inputs))
 
@@ -85,7 +86,7 @@ def test_only_outputs_after_a_doubtful_kernel_get_a_tolerance():
     net = ModelBuilder()
     x = net.conv(net.input((1, 8, 8, 4)), 8)
     source = net.build(x, net.conv(net.mean(x, axes=(1,)), 8, 1))
-    test = make_self_test(source)
+    test = make_self_test(read_image(source))
     assert test.tolerances[0] == 0 < test.tolerances[1] < np.ptp(test.outputs[1].astype(int)) / 4
     for expected, actual, tolerance in zip(
         test.outputs, on_micro(source, test.inputs), test.tolerances, strict=True
@@ -96,7 +97,7 @@ def test_only_outputs_after_a_doubtful_kernel_get_a_tolerance():
 def test_conversions_at_the_edges_get_no_tolerance():
     net = ModelBuilder()
     source = net.build(net.dequantize(net.conv(net.quantize(net.float_input((1, 8, 8, 4))), 8)))
-    test = make_self_test(source)
+    test = make_self_test(read_image(source))
     assert test.tolerances == [0]
     np.testing.assert_array_equal(test.outputs, on_micro(source, test.inputs))
 
@@ -106,9 +107,9 @@ def test_a_self_test_that_could_not_fail_is_refused():
     x = net.mean(net.input((1, 8, 8, 4)), axes=(1,))
     x.quantization = Quantization((x.quantization.scale * 100,), (0,))  # a few steps hold every result
     with pytest.raises(ModelError, match="as much as a fault would"):
-        make_self_test(net.build(x))
+        make_self_test(read_image(net.build(x)))
 
 
 def test_a_16_bit_comparison_on_the_cpu_has_no_self_test():
     with pytest.raises(ModelError, match="16-bit GREATER"):
-        make_self_test(operator_model("select", "int16"))
+        make_self_test(read_image(operator_model("select", "int16")))

@@ -71,7 +71,7 @@ def find_sums(program: Program) -> list[Sum]:
 
 def in_instalments(program: Program, first_number: int) -> Program:
     """The last Part of each sum keeps the layer's number. The others count up from `first_number`."""
-    writer = _Writer(program, count(first_number))
+    writer = _InstalmentWriter(program, count(first_number))
     replacements: dict[Node, list[Part]] = {
         each.part: list(writer.parts(each)) for each in find_sums(program)
     }
@@ -129,7 +129,7 @@ def _narrowed(scale: Scale, output_size: int) -> Scale | None:
     return next((each for each in halves if least_sums(each) == least_sums(scale)), None)
 
 
-class _Writer:
+class _InstalmentWriter:
     def __init__(self, program: Program, numbers: Iterator[int]) -> None:
         self._accelerator, self._numbers = program.accelerator, numbers
         self.tensors, self.constants = list(program.tensors), bytearray(program.constants)

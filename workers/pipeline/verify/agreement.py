@@ -19,6 +19,7 @@ from workers.pipeline.verify.finder import Finder, Hints, Match, distance, resem
 from workers.pipeline.verify.layers import WEIGHTED, Layers
 from workers.pipeline.verify.tolerance import ROUNDING_ERROR, Tolerance
 
+_SMALL_TENSOR = 4096  # in values; a larger one is not made of pieces of a few
 _MOST_GLIMPSES = 64  # kept to name a wrong rearrangement by; a transpose can be thousands of copies
 
 
@@ -112,8 +113,25 @@ class Comparison(Watcher):
                 self._glimpse(self._device.operand(feature_map))
 
     def _glimpse(self, values: Array) -> None:
-        if not self._finder.cover_twins(values) and len(self._glimpses) < _MOST_GLIMPSES:
+        if self._finder.cover_twins(values) or self._cover_rounded(values.ravel()):
+            return
+        if len(self._glimpses) < _MOST_GLIMPSES:
             self._glimpses.append(values.flatten())
+
+    def _cover_rounded(self, values: Array) -> bool:
+        """Count as found a tensor that was rounded in pieces too small to tell, and is now read whole."""
+        for tensor in self._layers.computing if FEWEST_TELLING_VALUES <= values.size <= _SMALL_TENSOR else ():
+            expected, number = self._expected[tensor].ravel(), self._layers.numbers[tensor]
+            if (expected.size, expected.dtype) == (values.size, values.dtype) and not self._finder.is_touched(
+                number
+            ):
+                gaps = distance(expected, values)
+                is_near = self._tolerance.steps(tensor, gaps) <= ROUNDING_ERROR and resembles(expected, gaps)
+                if is_near and self._tolerance.accepts(tensor, expected, gaps):
+                    self._finder.cover_twins(expected)
+                    self._in_doubt.add(tensor)
+                    return True
+        return False
 
     def _compare(self, key: Hashable, piece: Array, kernel: Kernel | None) -> Match | None:
         """The match, if it agrees."""
