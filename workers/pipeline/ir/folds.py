@@ -89,7 +89,7 @@ def _common_width(parts: list[Part], program: Program, upright: bool) -> int:
         return 0
     if any(part.kernel.window != Window() for part in parts):
         return int(upright)
-    columns = []
+    columns: list[int] = []
     for part in parts:
         for tensor, view in zip(part.tensors, part.views, strict=True):
             if grid := _grid(tensor, program):

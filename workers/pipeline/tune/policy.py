@@ -214,7 +214,8 @@ class _Contest:
         options = self._options
         keeps_to_ladder = bool(self._points) and options.goal == "cycles" and not options.resident_weights
         last = [each for each in scores if isinstance(each, VelaOptions) and each not in self._standing]
-        tiers = [[each for each in scores if each not in last], last] if keeps_to_ladder else [list(scores)]
+        first = [each for each in scores if each not in last]
+        tiers: list[Sequence[Entry]] = [first, last] if keeps_to_ladder else [list(scores)]
         return [
             tier[index]
             for tier in tiers
