@@ -61,7 +61,7 @@ def test_the_oracle_allows_rounding_and_no_more():
         assert (oracle.judge(file)[0] == "right") == agrees
 
 
-@pytest.mark.parametrize("seed", [*range(100), 1900, 2028, 3029, 3289, 3393, 3413, 3524, 4534])
+@pytest.mark.parametrize("seed", [*range(100), 1900, 2028, 3029, 3289, 3393, 3413, 3524, 4534, 5124])
 def test_a_graph_builds_right_with_no_needless_repair(seed):
     finding = try_seed(seed, tunes=seed % 50 == 0)
     assert finding.result in GOOD, finding.reason

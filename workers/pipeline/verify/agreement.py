@@ -7,6 +7,8 @@ as a layer is found to agree, the reference's values take its place, and the nex
 from collections.abc import Hashable, Iterator, Mapping
 from math import prod
 
+import numpy as np
+
 from workers.npu.commands import Kernel
 from workers.npu.copies import is_copy
 from workers.npu.memory import Array
@@ -142,7 +144,7 @@ class Comparison(Watcher):
             if not match.is_exact and sum(not self._layers.is_move(each) for each in twins) > 1:
                 self._doubt(match)  # this kernel computes only one of them
             return match
-        if match and not match.is_exact and match.resembles and self._is_large_enough(match):
+        if match and not match.is_exact and match.resembles and self._is_beyond_chance(match):
             self._near_misses.append((match, kernel))
         if kernel is None:
             self._glimpse(piece)
@@ -163,6 +165,11 @@ class Comparison(Watcher):
         return bool(
             match.expected.size >= min(self._expected[self._tensor_of(match)].size, FEWEST_TELLING_VALUES)
         )
+
+    def _is_beyond_chance(self, match: Match) -> bool:
+        """Whether a likeness can be held against a piece. A flat one is like many parts of a tensor."""
+        is_whole = match.expected.size == self._expected[self._tensor_of(match)].size
+        return is_whole or len(np.unique(match.expected)) >= FEWEST_TELLING_VALUES
 
     def _is_due(self, tensor: Tensor, match: Match) -> bool:
         """Whether a piece that is too small or too flat to resemble anything is the tensor all the same."""
