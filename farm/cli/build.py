@@ -30,7 +30,7 @@ _request_options = options(
     ),
     output_option,
     int_io_option,
-    click.option("--verify", is_flag=True, help="Also compare the result with the reference kernels."),
+    click.option("--verify", is_flag=True, help="Check the result on more inputs than usual."),
     click.option(
         "--measure", is_flag=True, help="Run it on a device. A tune chooses by the measured cycles."
     ),
