@@ -73,7 +73,8 @@ class Evidence:
             tensor
             for tensor in layers.computing
             if tensor not in shown and tensor in layers.varying
-            if layers.producers[tensor].kind not in _CONVERSIONS
+            # A float is either the CPU's own result, or held as integers by a rewrite that was proven alone.
+            if layers.producers[tensor].kind not in _CONVERSIONS and not tensor.is_float
         ]
 
 
