@@ -6,12 +6,10 @@ Requests go to the WSGI application in this process. The figure is the median wa
 """
 
 import statistics
-import tempfile
 import timeit
 
-from benchmarks.queries import RUNS, SOME_ID, fill
+from benchmarks.queries import RUNS, SOME_ID, filled_stores
 from farm import Farm
-from tests.support.services import Postgres
 
 PATHS = [
     "/",
@@ -39,11 +37,7 @@ def seconds(url: str) -> list[float]:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
-        urls = [f"sqlite:///{folder}/farm.db", postgres.new_database()]
-        for url in urls:
-            with Farm(url) as farm:
-                fill(farm)
+    with filled_stores() as (urls, _):
         print("SQLite  PostgreSQL  page")
         for sqlite, postgresql, path in zip(*map(seconds, urls), PATHS, strict=True):
             print(f"{sqlite:5.2f}s  {postgresql:9.2f}s  {path}")

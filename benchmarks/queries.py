@@ -10,6 +10,8 @@ wall-clock time of three, with output captured.
 import random
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 
 from click.testing import CliRunner
@@ -130,12 +132,19 @@ def report(urls: list[str], folder: str) -> None:
         print(f"{sqlite:5.2f}s  {postgresql:9.2f}s  farm {' '.join(command)}", flush=True)
 
 
-def main() -> None:
+@contextmanager
+def filled_stores() -> Iterator[tuple[list[str], str]]:
+    """The URLs of a filled SQLite and a filled PostgreSQL store, and a scratch folder."""
     with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
         urls = [f"sqlite:///{folder}/farm.db", postgres.new_database()]
         for url in urls:
             with Farm(url) as farm:
                 fill(farm)
+        yield urls, folder
+
+
+def main() -> None:
+    with filled_stores() as (urls, folder):
         report(urls, folder)
 
 
